@@ -1,0 +1,1 @@
+"""Turns atoms and their arithmetic into kernel source and machine code."""
