@@ -77,6 +77,9 @@ class Atom:
     def __hash__(self) -> int:
         return hash((self.name, self.chosen_arch))
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # without cached values
+
     @property
     def arch(self) -> str:
         """The architecture whose arithmetic this atom stands for."""

@@ -21,6 +21,9 @@ class Digit(NamedTuple):
     axis: Axis
     stride: int = 1
 
+    def __str__(self) -> str:
+        return f"{self.size}:{self.stride if self.stride != 1 else ''}{self.axis}"
+
 
 class Place(NamedTuple):
     """Where an element starts. Registers have 32 bits, so a 64-bit element also takes the next."""
@@ -40,6 +43,12 @@ class Layout:
     extents: tuple[int, int, int]  # blocks, rows, columns; places that reach past them are idle
     slot_bits: int
     offset_bits: int = 0  # where an element narrower than its slot starts in it
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # without the cached table
+
+    def __str__(self) -> str:
+        return f"lane: {' '.join(map(str, self.lane)) or '-'}, slot: {' '.join(map(str, self.slot)) or '-'}"
 
     @property
     def lanes(self) -> int:

@@ -1,0 +1,1 @@
+"""Spec files, from YAML text to atoms: source -> family -> typed records -> entry -> library."""

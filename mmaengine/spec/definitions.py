@@ -1,0 +1,152 @@
+"""What atoms refer to by name: architectures, formats and models."""
+
+import re
+from copy import copy
+from typing import Any
+
+from msgspec.structs import asdict
+
+from ..atom import Architecture, Evidence, Implementation
+from ..formats import BUILTIN_FORMATS, FloatFormat, Format, IntFormat
+from .faults import Report, quote
+from .records import ArchitectureRecord, FloatRecord, FormatRecord, ModelRecord
+from .source import Node, Table, Text
+from .typed import INVALID, convert, type_info, unknown
+
+_FORMAT_ALIASES = {
+    "fp64": "f64",
+    "fp32": "f32",
+    "fp16": "f16",
+    "half": "f16",
+    "xf32": "tf32",
+    "i32": "s32",
+    "i8": "s8",
+    "i4": "s4",
+}
+
+
+def fold(name: str) -> str:
+    """What is left of a name when case, spaces, - and _ do not count: `sm_90` is `SM90`, and `RTX 4090` is `rtx4090`."""
+    return re.sub(r"[\s_-]+", "", name).lower()
+
+
+class Definitions:
+    """Each table is keyed by folded spellings. A faulty definition stands as INVALID, so that its uses pass quietly."""
+
+    def __init__(self) -> None:
+        self.architectures: dict[str, Architecture] = {}
+        self.formats: dict[str, Format] = dict(BUILTIN_FORMATS)
+        for fmt in BUILTIN_FORMATS.values():
+            self.formats.setdefault(fold(str(fmt.dtype_name)), fmt)
+        self.formats |= {alias: BUILTIN_FORMATS[name] for alias, name in _FORMAT_ALIASES.items()}
+        self.models: dict[str, ModelRecord] = {}
+        self._implementations: dict[tuple[int, int], tuple[dict[str, Implementation], Any, Any]] = {}
+
+    def copy(self) -> "Definitions":
+        twin = copy(self)
+        vars(twin).update({name: dict(table) for name, table in vars(self).items()})
+        return twin
+
+    def add_architecture(self, node: Node, report: Report) -> None:
+        if record := _read(node, ArchitectureRecord, "The architecture", self.architectures, report):
+            names = (tuple(map(str, texts)) for texts in (record.aliases, record.prefixes, record.targets))
+            arch = Architecture(
+                record.name.lower(), record.vendor.lower(), *names, record.no_model and str(record.no_model)
+            )  # type: ignore[arg-type, call-arg]
+            for spelling in (record.name, *record.aliases):
+                _define(self.architectures, spelling, arch, "architecture", report)
+            for target in record.targets:  # a variant of a known chip may share its compiler target
+                self.architectures.setdefault(fold(target), arch)
+
+    def add_format(self, node: Node, report: Report) -> None:
+        if record := _read(node, FormatRecord, "The format", self.formats, report):
+            kind = FloatFormat if isinstance(record, FloatRecord) else IntFormat
+            if fold(record.name) in self.formats:
+                _define(self.formats, record.name, record, "type", report)
+                return
+            self.formats[fold(record.name)] = INVALID
+            with report.catching(node):
+                self.formats[fold(record.name)] = kind(**asdict(record) | {"name": record.name.lower()})
+
+    def add_model(self, node: Node, report: Report) -> None:
+        if record := _read(node, ModelRecord, "The model", self.models, report):
+            graded = ModelRecord(
+                record.name.lower(), record.arithmetic, self._by_arch(record.evidence, report), str(record.note)
+            )
+            _define(self.models, record.name, graded, "model", report)
+
+    def format(self, name: Text, report: Report) -> Format:
+        return self.formats.get(name) or _find(self.formats, name, "type", report)
+
+    def _by_arch(self, table: dict[Text, Any], report: Report) -> dict[str, Any]:
+        """`table` with canonical architecture names for keys."""
+        found = {}
+        for name, value in table.items():
+            if (arch := _find(self.architectures, name, "architecture", report)) is not INVALID:
+                if arch.name in found:
+                    report.add(name, f"{quote(name)} is {arch.name}, which is already listed here. Keep one of them.")
+                found[arch.name] = value
+        return found
+
+    def implementations(
+        self, arithmetic: dict[Text, Text], evidence: dict[Text, Evidence], report: Report
+    ) -> dict[str, Implementation]:
+        """An atom's `arithmetic` and `evidence`, resolved. Members of a family share the result."""
+        key = (id(arithmetic), id(evidence))
+        if key in self._implementations or arithmetic is INVALID:
+            return self._implementations.get(key, [{}])[0]
+        found = {}
+        models = {name: _find(self.models, name, "model", report) for name in arithmetic.values()}
+        names = self._by_arch(arithmetic, report)
+        grades = {} if evidence is INVALID else self._by_arch(evidence, report)
+        for arch in grades.keys() - names.keys():
+            report.add(
+                next(iter(evidence)), f"There is evidence for {arch}, but no arithmetic. Add that, or remove this."
+            )
+        for arch, name in names.items():
+            architecture, model = self.architectures[fold(arch)], models[name]
+            if architecture.no_model:
+                report.add(
+                    name, f"{arch} is declared to have no model. Define an architecture under a name of your own."
+                )
+            elif model is INVALID or evidence is INVALID:
+                continue
+            elif grade := grades.get(arch) or model.evidence.get(arch):
+                found[arch] = Implementation(architecture, model.name, model.arithmetic, grade, model.note)
+            else:
+                report.add(
+                    name,
+                    f"Nothing says how we know that {arch} computes as {model.name}. Add `evidence: {{{arch}: assumed}}`, or a better grade, to the model or the atom.",
+                )
+        self._implementations[key] = (found, arithmetic, evidence)  # the tables are kept so that their ids stay theirs
+        return found
+
+
+def distinct(table: dict[str, Any]) -> dict[str, Any]:
+    """A table's sound definitions by their own names."""
+    return {value.name: value for value in table.values() if value is not INVALID}
+
+
+def _read(node: Node, record_type: Any, label: str, table: dict[str, Any], report: Report) -> Any:
+    record = convert(node, type_info(record_type), label, report)
+    if record is not INVALID:
+        return record
+    for key, name in node.items() if isinstance(node, Table) else ():
+        if fold(key) == "name" and isinstance(name, Text):
+            table.setdefault(fold(name), INVALID)
+    return None
+
+
+def _define(table: dict[str, Any], name: Text, value: Any, what: str, report: Report) -> None:
+    holder = table.setdefault(fold(name), value)
+    if holder is not value and holder is not INVALID:
+        report.add(
+            name,
+            f"{quote(name)} already means the {what} {holder.name}. Choose another name, or just refer to that one.",
+        )
+
+
+def _find(table: dict[str, Any], name: Text, what: str, report: Report) -> Any:
+    if fold(name) not in table:
+        report.add(name, unknown(what, name, distinct(table)))
+    return table.get(fold(name), INVALID)

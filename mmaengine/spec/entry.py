@@ -1,0 +1,159 @@
+"""An entry: one member of a family. It answers what listings ask without building its Atom."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ..atom import Atom, Implementation, Operand, Shape
+from ..layout import Axis, Layout
+from .family import Family, Row
+from .layouts import LayoutError, parse_layout
+from .records import LayoutRecord, OperandRecord
+from .source import Text
+from .typed import INVALID
+
+if TYPE_CHECKING:
+    from .definitions import Definitions
+
+_AXES: dict[str, tuple[Axis, Axis]] = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n"), "d": ("m", "n")}
+
+
+class Entry:
+    """Has an Atom's `name`, `family`, `shape`, `blocks`, `lanes`, `types`, `scale_block`, `aliases` and `archs`."""
+
+    def __init__(self, family: Family, member: Row, definitions: "Definitions") -> None:
+        self.source, self._member, self.definitions = family, member, definitions
+        self.name: Text = self.field("name")
+        self._bound: dict[str, Atom] = {}
+
+    def __repr__(self) -> str:
+        return f"<Entry {self.name}>"
+
+    def field(self, name: str) -> Any:
+        return self.source.field(name, self._member)
+
+    def node(self, name: str) -> Any:
+        """Where a field is written."""
+        return self.source.template.get(Text(name), self.source.template)
+
+    @property
+    def family(self) -> str:
+        return self.field("family").lower()
+
+    @property
+    def shape(self) -> Shape:
+        shape = self.field("shape")
+        return Shape(shape.m, shape.n, shape.k)
+
+    @property
+    def blocks(self) -> int:
+        return self.field("shape").blocks
+
+    @property
+    def lanes(self) -> int:
+        return self.field("lanes")
+
+    @property
+    def aliases(self) -> tuple[Text, ...]:
+        return self.field("aliases")
+
+    @cached_property
+    def archs(self) -> tuple[str, ...]:
+        return tuple(self.implementations)
+
+    @cached_property
+    def types(self) -> tuple[str, ...]:
+        """The type names of D, A, B and C."""
+        a, b, c, d = map(self.field, "abcd")
+        return tuple(self.definitions.format(record.type, self.source.report).name for record in (d or c, a, b, c))
+
+    @property
+    def scale_block(self) -> int | None:
+        return scale.block if (scale := self.field("scale")) else None
+
+    @property
+    def scale_type(self) -> str | None:
+        return self.definitions.format(scale.type, self.source.report).name if (scale := self.field("scale")) else None
+
+    @cached_property
+    def implementations(self) -> dict[str, Implementation]:
+        return self.definitions.implementations(self.field("arithmetic"), self.field("evidence"), self.source.report)
+
+    @cached_property
+    def default_arch(self) -> str:
+        """The architecture that the name's prefix means, or else the first."""
+        return self.arch_by_prefix(self.name) or self.archs[0]
+
+    def arch_by_prefix(self, name: str) -> str | None:
+        matches = [
+            (len(prefix), arch)
+            for arch, implementation in self.implementations.items()
+            for prefix in implementation.architecture.prefixes
+            if name.lower().startswith(f"{prefix.lower()}_")
+        ]
+        return max(matches, key=lambda match: match[0])[1] if matches else None
+
+    @cached_property
+    def operands(self) -> dict[str, Operand]:
+        """Faulty ones are reported, and stand as INVALID."""
+        operands = {role: self._operand(role, self.field(role)) for role in "abc"}
+        operands["d"] = self._operand("d", record) if (record := self.field("d")) else operands["c"]
+        if scale := self.field("scale"):
+            for role in "ab":
+                record = scale if scale is INVALID else OperandRecord(scale.type, getattr(scale, role), scale.carrier)
+                operands[f"scale_{role}"] = self._operand(f"scale_{role}", record)
+        return operands
+
+    def _operand(self, role: str, record: OperandRecord) -> Operand:
+        if record is INVALID:
+            return INVALID
+        fmt = self.definitions.format(record.type, self.source.report)
+        layout = record.layout
+        placed = (
+            self._layout(role, layout, 1 if fmt is INVALID else fmt.bits)
+            if isinstance(layout, LayoutRecord)
+            else layout
+        )
+        return (
+            INVALID
+            if fmt is INVALID or placed is INVALID
+            else Operand(fmt, placed, record.carrier and str(record.carrier))
+        )
+
+    def _layout(self, role: str, record: LayoutRecord, bits: int) -> Layout:
+        shape, axes = self.field("shape"), _AXES[role[-1]]
+        if INVALID in (shape, self.lanes):
+            return INVALID
+        sizes = {
+            "m": shape.m,
+            "n": shape.n,
+            "k": -(-shape.k // self.field("scale").block) if "scale" in role else shape.k,
+        }
+        try:
+            return parse_layout(record, axes, (shape.blocks, sizes[axes[0]], sizes[axes[1]]), self.lanes, bits)
+        except LayoutError as error:
+            subject = f"The layout of {role}" + ("" if self.name is INVALID else f" in {self.name}")
+            for index, cause in enumerate(error.args):
+                self.source.report.add(record.lane, f"{subject}: {cause}.", f"layout {role} {index}")
+            return INVALID
+
+    @cached_property
+    def atom(self) -> Atom:
+        return Atom(
+            name=str(self.name),
+            family=self.family,
+            shape=self.shape,
+            lanes=self.lanes,
+            operands=self.operands,
+            implementations=self.implementations,
+            default_arch=self.default_arch,
+            bindings={str(language): str(text) for language, text in self.field("binding").items() if text},
+            aliases=tuple(map(str, self.aliases)),
+            blocks=self.blocks,
+            scale_block=self.scale_block,
+        )
+
+    def on(self, arch: str | None) -> Atom:
+        """The Atom, bound to the architecture with that canonical name, if any."""
+        if arch is None:
+            return self.atom
+        return self._bound.get(arch) or self._bound.setdefault(arch, self.atom.on(arch))

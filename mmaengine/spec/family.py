@@ -1,0 +1,145 @@
+"""Families: one entry of `atoms` stands for every combination of the rows under `for`."""
+
+import math
+import re
+from functools import lru_cache
+from typing import Any
+
+from .faults import FaultySpecError, Report, fault_at, quote
+from .records import AtomRecord
+from .source import Items, Node, Table, Text, describe, marked
+from .typed import convert, default_of, fields_of, items_of, type_info
+
+OPERANDS = ("a", "b", "c", "d", "scale_a", "scale_b")  # the names that bindings keep
+MAX_TEXT = 10_000
+
+Row = dict[str, Node]
+
+_PLACEHOLDER = re.compile(r"(\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\$))", re.ASCII)
+_FIELDS = {field.name: field for field in type_info(AtomRecord).fields}  # type: ignore[attr-defined]
+
+
+@lru_cache(4096)
+def _split(text: str) -> tuple[str, list[tuple[str, str, str]]]:
+    """The leading text, then (name, its spelling, the text after it) for each placeholder."""
+    head, *rest = _PLACEHOLDER.split(text)
+    return head, [(rest[i + 1] or rest[i + 2] or "", rest[i], rest[i + 3]) for i in range(0, len(rest), 4)]
+
+
+def names_in(node: Node) -> set[str]:
+    """The names of a node's placeholders."""
+    if isinstance(node, Text):
+        return {name for name, _, _ in _split(node)[1] if name} if "$" in node else set()
+    return set().union(*map(names_in, [*node, *node.values()] if isinstance(node, Table) else node))
+
+
+def weight(node: Node) -> int:
+    """A measure of the work of filling a node in."""
+    if isinstance(node, Text):
+        return 1 + len(node) // 100 + node.count("$")
+    return 1 + sum(map(weight, [*node, *node.values()] if isinstance(node, Table) else node))
+
+
+def substitute(node: Node, row: Row, report: Report) -> Any:
+    if isinstance(node, Items):
+        return marked(Items(substitute(item, row, report) for item in node), node.mark)
+    if isinstance(node, Table):
+        table = marked(Table(), node.mark)
+        for key, value in node.items():
+            name = _fill(key, row, report)
+            if name in table:
+                report.add(key, f"The key {quote(name)} is repeated once the family is filled in. Keep one of them.")
+            table[name] = substitute(value, row, report)
+        return table
+    if "$" not in node:
+        return node
+    name, spelling, _ = (_split(node)[1] or [("", "", "")])[0]
+    return row[name] if spelling == node and name in row else _fill(node, row, report)
+
+
+def _fill(node: Text, row: Row, report: Report) -> Text:
+    text, placeholders = _split(node)
+    for name, spelling, after in placeholders:
+        value = row.get(name, spelling)
+        if not isinstance(value, str):
+            report.add(
+                node, f"{spelling} is {describe(value)}, so it cannot be part of a text or key. Let it stand alone."
+            )
+            value = name
+        text += value + after
+        if len(text) > MAX_TEXT:
+            raise FaultySpecError(
+                [fault_at(node, f"Filled in, this text passes the limit of {MAX_TEXT:,} characters.")]
+            )
+    return marked(Text(text), node.mark)
+
+
+def _rows(factor: Node, report: Report) -> list[Table]:
+    rows: list[Any] = []
+    if isinstance(factor, Table) and len(factor) == 1:
+        ((name, values),) = factor.items()
+        rows = [
+            marked(Table({name: value}), value.mark) for value in (values if isinstance(values, Items) else [values])
+        ]
+    elif isinstance(factor, Items) and all(isinstance(row, Table) for row in factor):
+        rows = factor
+    if not rows:
+        report.add(
+            factor, "A factor of `for` is {NAME: [values]} with one name, or a list of rows; neither may be empty."
+        )
+    for row in rows:
+        for name in row:
+            if name in OPERANDS or not (name.isidentifier() and name.isascii()):
+                report.add(
+                    name,
+                    f"{quote(name)} cannot name a family value. Use an identifier other than {', '.join(OPERANDS)}.",
+                )
+        if row.keys() != rows[0].keys():
+            odd = ", ".join(map(quote, sorted(row.keys() ^ rows[0].keys())[:5]))
+            report.add(row, f"This row and the factor's first differ in {odd}. Give every row the same names.")
+    return [row for row in rows if row.keys() == rows[0].keys()]
+
+
+class Family:
+    """An entry of `atoms`. A field is filled in and typed when first asked for, once for all members that share it."""
+
+    def __init__(self, node: Node, report: Report) -> None:
+        self.report = report
+        self.template = fields_of(node, type_info(AtomRecord), "The atom", report, ("for",))
+        loop = self.template.pop(Text("for"), Text())
+        self.factors = [_rows(factor, report) for factor in items_of(loop)]
+        self.size = math.prod(map(len, self.factors))
+        self._names: dict[str, Text] = {}
+        for name in (name for rows in self.factors if rows for name in rows[0]):
+            if self._names.setdefault(name, name) is not name:
+                report.add(name, f"Two factors of `for` define {quote(name)}. Rename one.")
+        self._depends = {key: tuple(names_in(value) & self._names.keys()) for key, value in self.template.items()}
+        self._values: dict[tuple[Any, ...], Any] = {}
+
+    def weight(self) -> int:
+        """A bound on the work of filling in every member."""
+        return self.size * (weight(self.template) + sum(max(map(weight, rows), default=0) for rows in self.factors))
+
+    def members(self) -> list[Row]:
+        members: list[Row] = [{}] if self.size else []
+        for rows in self.factors:
+            open_names = [[name for name, value in row.items() if names_in(value)] for row in rows]
+            members = [
+                {**member, **row, **{name: substitute(row[name], member, self.report) for name in names}}
+                if names
+                else {**member, **row}
+                for member in members
+                for row, names in zip(rows, open_names, strict=True)
+            ]
+        return members
+
+    def field(self, name: Any, member: Row) -> Any:
+        """The typed value of one of AtomRecord's fields, or INVALID. `member` must outlive the family's use."""
+        key = (name, *[id(member[used]) for used in self._depends.get(name, ())])
+        if key not in self._values:
+            if name in self.template:
+                node = substitute(self.template[name], member, self.report)
+                self._values[key] = convert(node, _FIELDS[name].type, name, self.report)
+            else:
+                self._values[key] = default_of(_FIELDS[name])
+        return self._values[key]

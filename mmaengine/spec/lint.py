@@ -1,0 +1,86 @@
+"""The checks that span an atom's fields. Users' atoms get them on loading, and the built-in ones in the tests."""
+
+import re
+from typing import TYPE_CHECKING
+
+from ..arithmetic import Arithmetic
+from ..formats import FloatFormat
+from .definitions import distinct
+from .entry import Entry
+from .family import OPERANDS, names_in
+from .faults import Report, quote
+from .records import AtomRecord
+from .typed import INVALID, unknown
+
+if TYPE_CHECKING:
+    from .library import Library
+
+
+def lint(entry: Entry, report: Report) -> None:
+    sound = {name for name in AtomRecord.__struct_fields__ if entry.field(name) is not INVALID}
+    implementations, operands = entry.implementations, entry.operands
+    formats = {
+        role: entry.definitions.format(record.type, report)
+        for role in ("d", "a", "b", "c", "scale")
+        if (record := entry.field(role) or (role == "d" and entry.field("c"))) and record is not INVALID
+    }
+    typed = sound >= {*"abcd", "scale"} and INVALID not in formats.values()
+    if "name" in sound:
+        _check_name(entry, sound, typed, report)
+    if "binding" in sound:
+        for statement in entry.field("binding").values():
+            for name in sorted(names_in(statement) - operands.keys()):
+                known = [role for role in OPERANDS if role in operands]
+                report.add(statement, f"In the binding: {unknown('$ name', name, known)} Write $$ for a dollar sign.")
+    if not (typed and "shape" in sound):
+        return
+    scale = formats.get("scale")
+    if scale is not None and not isinstance(scale, FloatFormat):
+        report.add(entry.node("scale"), f"Scales need a float type, such as ue8m0, not {scale.name}.")
+        return
+    for name, model in {found.model_name: found.model for found in implementations.values()}.items():
+        with report.catching(entry.node("arithmetic"), f"The model {name} does not fit this atom: ", f"fit {name}"):
+            Arithmetic(
+                model, formats["a"], formats["b"], formats["c"], formats["d"], entry.shape.k, scale, entry.scale_block
+            )
+
+
+def _check_name(entry: Entry, sound: set[str], typed: bool, report: Report) -> None:
+    """A name is free, but what it says in the form PREFIX_MxNxK_DABC_2B_W64 must be true."""
+
+    def contradiction(what: str, said: str, actual: str) -> None:
+        message = f"The name {entry.name} says {said}, but its {what} {actual}. Mend one or the other."
+        report.add(entry.name, message, f"name {what}")
+
+    type_name = "|".join(sorted(distinct(entry.definitions.formats), key=len, reverse=True))
+    for word in entry.name.lower().split("_"):
+        if (
+            "shape" in sound
+            and re.fullmatch(r"\d+x\d+x\d+", word)
+            and word != (shape := "x".join(map(str, entry.shape)))
+        ):
+            contradiction("shape (MxNxK) is", word, shape)
+        if "shape" in sound and re.fullmatch(r"\d+b", word) and int(word[:-1]) != entry.blocks:
+            contradiction("number of blocks is", f"{word[:-1]} blocks", str(entry.blocks))
+        if "lanes" in sound and word in ("w32", "w64") and int(word[1:]) != entry.lanes:
+            contradiction("number of lanes is", f"{word[1:]} lanes", str(entry.lanes))
+        if typed and re.fullmatch(f"(?:{type_name}){{4}}", word) and word != (types := "".join(entry.types)):
+            contradiction("types (D, A, B, C) are", word.upper(), types.upper())
+
+
+def lint_aliases(library: "Library", report: Report) -> None:
+    """No new name or alias may take a spelling from another atom, unless `arch=` can tell the two apart."""
+    for key, holders in library.aliases.items():
+        named = library.entries.get(key)
+        rivals = list(dict.fromkeys([named, *holders] if named else holders))
+        if len(rivals) == 1:
+            continue
+        owners: dict[str, Entry] = {}
+        for entry in rivals:
+            for arch in ["any"] if named else entry.archs:
+                other = owners.setdefault(arch, entry)
+                if other is not entry and (culprits := [one for one in (entry, other) if one.source.report is report]):
+                    message = (
+                        f"{quote(key)} would mean both {other.name} and {entry.name}. Choose another alias or name."
+                    )
+                    report.add(culprits[0].node("aliases"), message, "alias")

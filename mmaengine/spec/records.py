@@ -1,0 +1,141 @@
+"""What a spec file may say. The loader and the JSON Schema are both derived from these records."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from ..arithmetic import Model
+from ..atom import Evidence, Residence
+from ..formats import Specials
+
+MAX_EXTENT = 1024
+
+
+def _text(pattern: str, description: str) -> Meta:
+    return Meta(pattern=f"^{pattern}$", description=description)
+
+
+# Identifiers reach kernels and file names, so they can hold nothing that a compiler would read as code.
+Identifier = Annotated[
+    str, _text(r"[A-Za-z_][A-Za-z0-9_]{0,99}", "up to 100 letters, digits and _, not led by a digit")
+]
+Word = Annotated[str, _text(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,99}", "up to 100 letters, digits and _ . + -")]
+Alias = Annotated[str, _text(r"[ -~]{0,200}", "up to 200 printable ASCII characters")]
+Prose = Annotated[str, _text(r"[^\x00-\x08\x0b-\x1f\x7f-\x9f]*", "text without control characters")]
+Digits = Annotated[str, _text(r"[^\x00-\x08\x0b-\x1f]{0,200}", "up to 200 characters of digits such as 4:2k 8:m")]
+Extent = Annotated[int, Meta(ge=1, le=MAX_EXTENT)]
+Bits = Annotated[int, Meta(ge=0, le=64)]
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class ArchitectureRecord(Record, frozen=True):
+    """A chip, or chips that compute alike."""
+
+    name: Identifier
+    vendor: Word
+    aliases: tuple[Alias, ...] = ()
+    prefixes: tuple[Identifier, ...] = ()
+    targets: tuple[Word, ...] = ()
+    no_model: Prose | None = None
+
+
+class FloatRecord(Record, frozen=True, tag_field="kind", tag="float"):
+    """A binary floating-point format."""
+
+    name: Identifier
+    exponent_bits: Bits
+    fraction_bits: Bits
+    bias: Annotated[int, Meta(ge=-255, le=255)]
+    specials: Specials
+    signed: bool = True
+    has_zero: bool = True
+    padding_bits: Bits = 0
+
+
+class IntRecord(Record, frozen=True, tag_field="kind", tag="int"):
+    """A two's-complement or unsigned integer format."""
+
+    name: Identifier
+    bits: Bits
+    signed: bool
+
+
+FormatRecord = FloatRecord | IntRecord
+
+
+class ModelRecord(Record, frozen=True):
+    """A named arithmetic, and for each architecture how we know that it computes so."""
+
+    name: Identifier
+    arithmetic: Model
+    evidence: dict[Identifier, Evidence] = {}
+    note: Prose = ""
+
+
+class LayoutRecord(Record, frozen=True):
+    """Which element each lane holds in each slot, as digits from the lowest up."""
+
+    lane: Digits
+    slot: Digits = ""
+    overhang: Literal["idle"] | None = None
+    slot_bits: Literal[1, 2, 4, 8, 16, 32, 64] | None = None
+    offset_bits: Bits = 0
+
+
+class OperandRecord(Record, frozen=True):
+    """A matrix operand: its number format, and where its elements are."""
+
+    type: Identifier
+    layout: LayoutRecord | Residence
+    carrier: Identifier | None = None
+
+
+class ScaleRecord(Record, frozen=True):
+    """One scale for each `block` of k in A and B. In these layouts k counts blocks."""
+
+    type: Identifier
+    block: Extent
+    a: LayoutRecord | Residence
+    b: LayoutRecord | Residence
+    carrier: Identifier | None = None
+
+
+class ShapeRecord(Record, frozen=True):
+    """A is m x k and B is k x n, in each of `blocks` independent products."""
+
+    m: Extent
+    n: Extent
+    k: Extent
+    blocks: Extent = 1
+
+
+class AtomRecord(Record, frozen=True):
+    """One matrix instruction, D = A @ B + C, or with `for` a family of them."""
+
+    name: Identifier
+    family: Word
+    shape: ShapeRecord
+    lanes: Extent
+    a: OperandRecord
+    b: OperandRecord
+    c: OperandRecord
+    arithmetic: Annotated[dict[Identifier, Identifier], Meta(min_length=1)]
+    d: OperandRecord | None = None
+    scale: ScaleRecord | None = None
+    aliases: tuple[Alias, ...] = ()
+    evidence: dict[Identifier, Evidence] = {}
+    binding: dict[Identifier, Prose] = {}
+
+
+class SpecFile(Record, frozen=True):
+    """An mmaengine spec: architectures, number formats, models of arithmetic and atoms."""
+
+    version: Literal[1]
+    shared: Any = None
+    architectures: tuple[ArchitectureRecord, ...] = ()
+    formats: tuple[FormatRecord, ...] = ()
+    models: tuple[ModelRecord, ...] = ()
+    atoms: tuple[AtomRecord, ...] = ()
