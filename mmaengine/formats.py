@@ -45,7 +45,7 @@ class FloatFormat:
         if self.specials == "fnuz" and not self.signed:
             raise SpecError(f"format {self.name} is unsigned, so it has no -0 to use as NaN")
         lowest = self.min_exponent - self.fraction_bits
-        if not (-149 <= lowest <= 0 and -127 <= self.min_exponent <= self.max_exponent <= 127):
+        if not (-149 <= lowest <= 0 and self.bias <= 127 and self.min_exponent <= self.max_exponent <= 127):
             raise SpecError(f"format {self.name}: with bias {self.bias} its values do not fit f32 or all exceed 1")
 
     @property

@@ -1,0 +1,213 @@
+"""What all kinds of arithmetic share."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+import numpy as np
+
+from ..codec import NO_EXPONENT, decode, encode, exponent_of
+from ..errors import SpecError
+from ..formats import F32, F64, FloatFormat, Format, Rounding
+from ..primitives import Values
+from ..rounding import flush
+from .lanes import ACCUMULATOR_WINDOW, Lanes, Term
+
+Group = Annotated[int, msgspec.Meta(ge=1, le=128, description="Products in one step; at most the atom's K count")]
+Bits = Annotated[int, msgspec.Meta(ge=1, le=42, description="Bits kept below the exponent that terms are aligned to")]
+NanCode = Annotated[int, msgspec.Meta(ge=0, description="The bits of a NaN result, in D's format")]
+# flush keeps the sign. flush_f32_range takes only what is subnormal in f32 too, so it spares f16 and fp8.
+Subnormals = Literal["keep", "flush", "flush_to_positive", "flush_f32_range"]
+
+ROUNDING_WORDS: dict[Rounding, str] = {
+    "nearest_even": "to nearest, ties to even",
+    "nearest_away": "to nearest, ties away from zero",
+    "toward_zero": "toward zero",
+    "up": "up",
+    "down": "down",
+}
+
+
+class Kind(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind", cache_hash=True):
+    """A kind of arithmetic. Its fields are a model's parameters."""
+
+    aligns: ClassVar[bool] = False  # whether it looks at its terms' exponents
+    windowed: ClassVar[bool] = True  # whether its narrow lanes need values within the windows
+
+    def check(self, unit: "Arithmetic") -> None:
+        """Raise SpecError unless the formats and K fit this model."""
+        raise NotImplementedError
+
+    def period(self, k: int) -> int:
+        """The fewest products after which nothing but the accumulator carries over."""
+        raise NotImplementedError
+
+    def has_narrow_lanes(self, unit: "Arithmetic") -> bool:
+        raise NotImplementedError
+
+    def value_dtype(self, unit: "Arithmetic", narrow: bool) -> type[Any]:
+        return np.float32 if narrow else np.float64
+
+    def term(self, unit: "Arithmetic", fmt: Any, value: Values) -> Term:
+        raise NotImplementedError
+
+    def fold(self, unit: "Arithmetic", lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        """The accumulator after one period."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+class FloatKind(Kind, frozen=True, kw_only=True):
+    group: Group
+    nan: NanCode
+    input_subnormals: Subnormals
+
+    def check(self, unit: "Arithmetic") -> None:
+        formats = (unit.a, unit.b, unit.c, unit.d)
+        if not all(isinstance(fmt, FloatFormat) for fmt in formats):
+            raise SpecError("float arithmetic needs float types; integer atoms take kind integer")
+        self.check_formats(unit)
+        if not unit.result.has_infinity or not unit.result.signed:
+            raise SpecError(f"a result must be able to overflow, so {unit.d.name} needs a sign and IEEE specials")
+        if unit.k % self.period(unit.k):
+            raise SpecError(f"group {self.group} does not divide K = {unit.k}")
+        self.check_nan(unit, self.nan)
+
+    def check_formats(self, unit: "Arithmetic") -> None:
+        if F64 in (unit.a, unit.b, unit.c, unit.d):
+            raise SpecError("f64 needs kind fma")
+        if unit.scale:
+            raise SpecError("block scales need kind fused")
+
+    def check_nan(self, unit: "Arithmetic", code: int) -> None:
+        if code >> unit.d.bits or not np.isnan(decode(unit.d, np.array([code], unit.d.code_dtype))[0]):
+            raise SpecError(f"{code:#x} is not a NaN of {unit.d.name}")
+
+    def period(self, k: int) -> int:
+        return min(self.group, k)
+
+    def has_narrow_lanes(self, unit: "Arithmetic") -> bool:
+        factors = (unit.a, unit.b, unit.scale, unit.scale)
+        fractions = [fmt.fraction_bits for fmt in factors if isinstance(fmt, FloatFormat)]
+        return sum(bits + 1 for bits in fractions if bits) <= 24
+
+    def term(self, unit: "Arithmetic", fmt: FloatFormat, value: Values) -> Term:
+        value = treat_subnormals(value, fmt, self.input_subnormals)
+        return Term(value, exponent_of(value, fmt.min_exponent))
+
+    def describe_specials(self, accumulator: Subnormals = "keep") -> str:
+        fates = {
+            "keep": "are kept",
+            "flush": "become zero",
+            "flush_to_positive": "become +0",
+            "flush_f32_range": "become zero if they are below 2^-126",
+        }
+        return (
+            f"Subnormal operands {fates[self.input_subnormals]}; subnormal accumulators {fates[accumulator]}. "
+            f"A NaN result is {self.nan:#x}."
+        )
+
+
+def treat_subnormals(values: Values, fmt: FloatFormat, fate: Subnormals) -> Values:
+    if fate == "keep" or (fate == "flush_f32_range" and fmt.min_exponent > F32.min_exponent):
+        return values
+    return flush(values, fmt.smallest_normal, keep_sign=fate != "flush_to_positive")
+
+
+def products(a: Sequence[Term], b: Sequence[Term]) -> list[Term]:
+    return [Term(x.value * y.value, x.exponent + y.exponent) for x, y in zip(a, b, strict=True)]
+
+
+def add_in_clusters(
+    lanes: Lanes, clusters: Sequence[Sequence[Term]], bits: int, rounding: Rounding, finest_unit: Values = None
+) -> tuple[Values, Values]:
+    """Align and add each cluster by itself, round the sums down to the coarsest unit, and add: (count, unit)."""
+    units = [lanes.top_exponent(cluster) - bits for cluster in clusters]
+    common = reduce(np.maximum, units if finest_unit is None else [*units, finest_unit])
+    sums = []
+    for cluster, unit in zip(clusters, units, strict=True):
+        count = reduce(operator.add, lanes.align([term.value for term in cluster], unit, rounding))
+        sums.append(count if unit is common else lanes.coarsen(count, unit, common))
+    return reduce(operator.add, sums), common
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """A model with an atom's formats and K: all that decides the bits. Every backend that runs models calls this."""
+
+    model: Kind
+    a: Format
+    b: Format
+    c: Format
+    d: Format
+    k: int
+    scale: FloatFormat | None = None
+    scale_block: int | None = None
+
+    def __post_init__(self) -> None:
+        self.model.check(self)
+
+    def __hash__(self) -> int:
+        return hash((self.model, self.a.name, self.b.name, self.c.name, self.k))
+
+    @property
+    def result(self) -> FloatFormat:
+        """D's format, for the float kinds."""
+        assert isinstance(self.d, FloatFormat)
+        return self.d
+
+    @cached_property
+    def period(self) -> int:
+        return self.model.period(self.k)
+
+    @cached_property
+    def has_narrow_lanes(self) -> bool:
+        return self.model.has_narrow_lanes(self)
+
+    @cached_property
+    def accumulator_dtype(self) -> np.dtype[Any]:
+        return decode(self.d, np.zeros(1, self.d.code_dtype)).dtype
+
+    @cached_property
+    def scale_of_one(self) -> int:
+        """The code of the scale that pads the tail."""
+        return self.scale.bias << self.scale.fraction_bits << self.scale.padding_bits if self.scale else 0
+
+    def padded(self, k: int) -> int:
+        """K with the tail's zeros."""
+        return -(-k // self.k) * self.k
+
+    def load(self, lanes: Lanes, fmt: Format, codes: Values, scale_codes: Values = None) -> Term:
+        """Elements of A or B as terms, each with its scale multiplied in."""
+        dtype = self.model.value_dtype(self, lanes.narrow)
+        value, exponent = self.model.term(self, fmt, decode(fmt, codes))
+        value = value.astype(dtype)
+        if self.scale:
+            scale = decode(self.scale, scale_codes)
+            value = value * scale.astype(dtype)
+            exponent = np.maximum(exponent + exponent_of(scale, self.scale.min_exponent), NO_EXPONENT)
+        return Term(value, exponent.astype(np.int16))
+
+    def start(self, c_codes: Values) -> Values:
+        return decode(self.c, c_codes)
+
+    def fold(self, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], accumulator: Values) -> Values:
+        """The accumulator after these terms, which make whole periods."""
+        for at in range(0, len(a), self.period):
+            accumulator = self.model.fold(self, lanes, a[at : at + self.period], b[at : at + self.period], accumulator)
+        return accumulator
+
+    def finish(self, accumulator: Values) -> Values:
+        return encode(self.d, accumulator)
+
+    def is_ordinary(self, accumulator: Values) -> Values:
+        """Whether narrow lanes may go on from this accumulator, or end with it."""
+        if not self.model.windowed:
+            return accumulator == accumulator
+        low, high = ACCUMULATOR_WINDOW
+        return (accumulator == 0) | ((abs(accumulator) >= 2.0**low) & (abs(accumulator) < 2.0**high))

@@ -1,0 +1,62 @@
+"""CDNA3's staged step: the products are aligned and added among themselves, and only then meet C."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from ..errors import SpecError
+from ..formats import F32
+from ..primitives import Values, power_of_two
+from .base import Arithmetic, Bits, FloatKind, add_in_clusters, products
+from .lanes import NARROW_ALIGNMENT_BITS, Lanes, Term
+
+
+class Staged(FloatKind, frozen=True, kw_only=True, tag="staged"):
+    aligns = True
+
+    alignment_bits: Bits  # for the products, and for C
+    sum_bits: Bits  # for the products' sum, when it meets C
+    total_bits: Bits  # below the total's leading bit, before it is rounded
+    ways: Annotated[int, msgspec.Meta(ge=1, le=4)] = 1  # separate sums, to which the products go in turn
+    c_reach: Bits | None = None  # a C whose exponent lies further than this below the top counts as zero
+
+    def check_formats(self, unit: Arithmetic) -> None:
+        super().check_formats(unit)
+        if unit.d != F32 or self.period(unit.k) % self.ways or self.sum_bits < self.alignment_bits:
+            raise SpecError("kind staged needs an f32 result, ways dividing the group, and sum_bits >= alignment_bits")
+
+    def has_narrow_lanes(self, unit: Arithmetic) -> bool:
+        fits = self.period(unit.k) << (self.alignment_bits + 2) <= 1 << 31
+        return fits and self.alignment_bits in NARROW_ALIGNMENT_BITS and super().has_narrow_lanes(unit)
+
+    def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        terms = products(a, b)
+        if not lanes.narrow:  # by way of float64's own overflow, a product of 2^128 or more is infinite
+            terms = [Term(value * 2.0**896 * 2.0**-896, exponent) for value, exponent in terms]
+        count, product_unit = add_in_clusters(
+            lanes, [terms[way :: self.ways] for way in range(self.ways)], self.alignment_bits, "toward_zero"
+        )
+        c_exponent = np.maximum(lanes.exponent(c, F32.min_exponent), F32.min_exponent)
+        top = np.maximum(product_unit + self.alignment_bits, c_exponent)
+        if self.c_reach:
+            c = np.where((c_exponent < top - self.c_reach) & (abs(c) < np.inf), 0, c)
+        (c_count,) = lanes.align([c], top - self.alignment_bits, "down")
+        spare = self.sum_bits - self.alignment_bits
+        count = lanes.coarsen(count.astype(np.float64) * 2.0**spare, product_unit - spare, top - self.sum_bits)
+        total = (count + c_count.astype(np.float64) * 2.0**spare) * power_of_two(top - self.sum_bits, np.float64)
+        total = lanes.floor_below_leading_bit(total + 0.0, self.total_bits, F32.min_exponent)
+        result = lanes.round(total, F32, "nearest_even", F32.fraction_bits)
+        return lanes.set_nan(result, result != result, F32, self.nan)
+
+    def describe(self) -> str:
+        ways = f" They go in turn to {self.ways} such sums, which are rounded down to the coarsest." * (self.ways > 1)
+        reach = f" A C more than {self.c_reach} bits below counts as zero." * bool(self.c_reach)
+        return (
+            f"Each step cuts up to {self.group} exact products toward zero to {self.alignment_bits} bits below their "
+            f"largest exponent, and adds them.{ways} Below the larger of that exponent and C's, the sum is rounded "
+            f"down to {self.sum_bits} bits and C to {self.alignment_bits}.{reach} The total is rounded down to "
+            f"{self.total_bits} bits, then to nearest even. A product of 2^128 or more is infinite. "
+            f"{self.describe_specials()}"
+        )

@@ -1,0 +1,126 @@
+"""Kinds that align nothing: an exact sum rounded once, a tree of f32 additions, and a chain of fused multiply-adds."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from ..errors import SpecError
+from ..formats import F32, F64, Rounding
+from ..primitives import Values, bits_of, fused_multiply_add, to_odd, two_sum
+from .base import ROUNDING_WORDS, Arithmetic, FloatKind, Subnormals, products, treat_subnormals
+from .lanes import Lanes, Term, fold_pairs
+
+
+class Exact(FloatKind, frozen=True, kw_only=True, tag="exact"):
+    """CDNA1: a group of products and C are added exactly, then rounded."""
+
+    rounding: Rounding
+
+    def check_formats(self, unit: Arithmetic) -> None:
+        super().check_formats(unit)
+        if self.period(unit.k) > 16:
+            raise SpecError("kind exact takes groups of at most 16")
+
+    def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        values = [term.value.astype(np.float64) for term in products(a, b)]
+        if lanes.narrow:
+            total = values[0]
+            for value in values[1:]:
+                total, earlier = total + value, total
+                lanes.require((total - earlier == value) & (total - value == earlier))
+            total = to_odd(*two_sum(total, c.astype(np.float64)))
+        else:
+            total = _sum_to_odd([*values, c.astype(np.float64)])
+        result = lanes.round(total, unit.result, self.rounding, unit.result.fraction_bits)
+        return lanes.set_nan(result, result != result, unit.result, self.nan)
+
+    def describe(self) -> str:
+        return (
+            f"Each step adds up to {self.group} products and the accumulator exactly, and rounds the sum "
+            f"{ROUNDING_WORDS[self.rounding]}. {self.describe_specials()}"
+        )
+
+
+def _sum_to_odd(values: list[Values]) -> Values:
+    """The exact sum of float64s, rounded to odd."""
+    parts: list[Values] = []  # Shewchuk's expansion: rising in size, with no bits in common
+    for carry in values:
+        for at, part in enumerate(parts):
+            carry, parts[at] = two_sum(carry, part)
+        parts.append(carry)
+    # From the top, the first addition that loses something settles both the sum and the side of the rest.
+    total, lost = two_sum(parts[-1], parts[-2])
+    for part in reversed(parts[:-2]):
+        next_total, next_lost = two_sum(total, part)
+        total, lost = np.where(lost == 0, next_total, total), np.where(lost == 0, next_lost, lost)
+    plain = reduce(operator.add, values)  # has the infinities, NaNs and signs of zero right
+    return np.where((total != total) | ((total == 0) & (plain == 0)), plain, to_odd(total, lost))
+
+
+class Pairwise(FloatKind, frozen=True, kw_only=True, tag="pairwise"):
+    """CDNA2: products are rounded to f32 and added in pairs, then pairs of pairs, and last to C."""
+
+    accumulator_subnormals: Subnormals  # C is treated as an operand; this is for products and sums
+
+    def check_formats(self, unit: Arithmetic) -> None:
+        super().check_formats(unit)
+        if unit.d != F32:
+            raise SpecError(f"kind pairwise gives f32, not {unit.d.name}")
+
+    def value_dtype(self, unit: Arithmetic, narrow: bool) -> type[Any]:
+        return np.float32
+
+    def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        def treated(values: Values, fate: Subnormals = self.accumulator_subnormals) -> Values:
+            return values if lanes.narrow else treat_subnormals(values, F32, fate)
+
+        total = fold_pairs(lambda x, y: treated(x + y), [treated(term.value) for term in products(a, b)])
+        result = treated(treated(c, self.input_subnormals) + total)
+        return lanes.set_nan(result, result != result, F32, self.nan)
+
+    def describe(self) -> str:
+        return (
+            f"Each step rounds up to {self.group} products to f32, adds them in pairs, and adds that to the "
+            f"accumulator. Every operation rounds to nearest even. {self.describe_specials(self.accumulator_subnormals)}"
+        )
+
+
+class FmaChain(FloatKind, frozen=True, kw_only=True, tag="fma"):
+    """One IEEE fused multiply-add for each k."""
+
+    windowed = False
+
+    group: Literal[1] = 1
+    nan_priority: tuple[Literal["a", "b", "c"], ...] = ()  # the first of these that is NaN is passed on, made quiet
+
+    def check_formats(self, unit: Arithmetic) -> None:
+        all_f64 = unit.a == unit.b == unit.c == unit.d == F64
+        if not all_f64:
+            super().check_formats(unit)
+        if unit.scale or not (all_f64 or unit.d == F32):
+            raise SpecError("kind fma is all f64 or gives f32, without scales; else use kind exact with group 1")
+
+    def has_narrow_lanes(self, unit: Arithmetic) -> bool:
+        return True
+
+    def value_dtype(self, unit: Arithmetic, narrow: bool) -> type[Any]:
+        return unit.accumulator_dtype.type
+
+    def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        operands = {"a": a[0].value, "b": b[0].value, "c": c}
+        result = fused_multiply_add(*operands.values())
+        if lanes.narrow:
+            return result
+        bits = bits_of(lanes.set_nan(result, result != result, unit.result, self.nan))
+        for value in (operands[name] for name in reversed(self.nan_priority)):
+            bits = np.where(value != value, bits_of(value) | (1 << (unit.result.fraction_bits - 1)), bits)
+        return bits.view(result.dtype)
+
+    def describe(self) -> str:
+        passed_on = ", then ".join(name.upper() for name in self.nan_priority)
+        return f"One fused multiply-add for each k, rounded to nearest even. {self.describe_specials()}" + (
+            f" But a NaN operand is passed on, made quiet: that of {passed_on}." if passed_on else ""
+        )

@@ -1,0 +1,165 @@
+"""The steps that lose bits (aligning and rounding), on wide lanes or narrow ones.
+
+Wide lanes are float64 and take any input. Narrow lanes are float32 and int32, about twice as fast, and right only
+for ordinary values: a kernel checks the windows below, and starts again on wide lanes if they or a `require` fail.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from ..codec import decode, exponent_of, leading_exponent
+from ..formats import F32, FloatFormat, Rounding
+from ..primitives import Values, bits_of, power_of_two, truncate_to_f32
+from ..rounding import round_to_integer, round_to_precision
+
+# Within these exponents every scaled term and every sum is a normal float32. A kernel checks the accumulator at
+# least every CHECK_EVERY products, in which it cannot stray far enough to matter.
+OPERAND_WINDOW = (-100, 100)
+PRODUCT_WINDOW = (-60, 32)
+ACCUMULATOR_WINDOW = (-86, 40)
+CHECK_EVERY = 512
+NARROW_ALIGNMENT_BITS = range(4, 28)
+
+
+class Term(NamedTuple):
+    """An operand or an exact product, and the int16 exponent by which the hardware aligns it."""
+
+    value: Values
+    exponent: Values
+
+
+def fold_pairs(combine: Callable[[Values, Values], Values], items: Iterable[Values]) -> Values:
+    """Combine neighbours, then their results, and so on."""
+    level = list(items)
+    while len(level) > 1:
+        level = [reduce(combine, level[at : at + 2]) for at in range(0, len(level), 2)]
+    return level[0]
+
+
+class Lanes:
+    """Wide lanes. A *count* is a whole number of units, and a *unit* is given by its exponent."""
+
+    narrow = False
+    lowest_exponent = -700  # below every product, yet safe to scale by
+
+    def require(self, condition: Values) -> None:
+        """Narrow lanes give the right bits only where `condition` holds."""
+
+    def exponent(self, accumulator: Values, min_exponent: int) -> Values:
+        return exponent_of(accumulator, min_exponent)
+
+    def top_exponent(self, terms: Iterable[Term]) -> Values:
+        top = reduce(np.maximum, (term.exponent for term in terms))
+        return np.maximum(top, self.lowest_exponent).astype(np.int32)
+
+    def align(self, values: Sequence[Values], unit: Values, rounding: Rounding) -> list[Values]:
+        """Each value as a count of 2^unit."""
+        scale = power_of_two(-unit, np.float64)
+        return [round_to_integer(value.astype(np.float64) * scale, rounding) for value in values]
+
+    def coarsen(self, count: Values, unit: Values, coarser_unit: Values) -> Values:
+        """A count of 2^unit as one of 2^coarser_unit, rounded down."""
+        return np.floor(count * power_of_two(np.maximum(unit - coarser_unit, -100), np.float64))
+
+    def floor_below_leading_bit(self, value: Values, bits: int, min_exponent: int) -> Values:
+        return round_to_precision(value, bits, min_exponent, "down")
+
+    def add(self, counts: Sequence[Values], limits: Sequence[int]) -> Values:
+        """The exact sum of counts, each smaller in size than its limit."""
+        return reduce(operator.add, counts)
+
+    def round_count(
+        self, count: Values, unit: Values, limit: int, fmt: FloatFormat, rounding: Rounding, fraction_bits: int
+    ) -> Values:
+        """`round` for a count of 2^unit that is smaller in size than `limit`."""
+        return self.round(count.astype(np.float64) * power_of_two(unit, np.float64), fmt, rounding, fraction_bits)
+
+    def round(self, value: Values, fmt: FloatFormat, rounding: Rounding, fraction_bits: int) -> Values:
+        """An exact value rounded to `fraction_bits` of `fmt`, as a float32. Past `fmt.max` it is infinite."""
+        if (fmt, rounding, fraction_bits) == (F32, "nearest_even", 23):
+            return value.astype(np.float32)
+        rounded = round_to_precision(value.astype(np.float64), fraction_bits, fmt.min_exponent, rounding)
+        rounded = rounded.astype(np.float32)
+        return rounded if fmt.max_exponent == 127 else np.where(abs(rounded) > fmt.max, rounded * np.inf, rounded)
+
+    def set_nan(self, result: Values, where: Values, fmt: FloatFormat, code: int) -> Values:
+        """`result` with the NaN of that code where `where` holds."""
+        nan = bits_of(decode(fmt, np.array([code], fmt.code_dtype)))[0]
+        return np.where(where, nan, bits_of(result)).view(result.dtype)
+
+
+class NarrowLanes(Lanes):
+    narrow = True
+    lowest_exponent = -95
+
+    def __init__(self) -> None:
+        self.requirements: list[Values] = []
+
+    def require(self, condition: Values) -> None:
+        self.requirements.append(condition)
+
+    def exponent(self, accumulator: Values, min_exponent: int) -> Values:
+        if min_exponent < self.lowest_exponent:
+            return leading_exponent(accumulator)
+        return super().exponent(accumulator, min_exponent)
+
+    def align(self, values: Sequence[Values], unit: Values, rounding: Rounding) -> list[Values]:
+        if values[0].dtype == np.float64:
+            return super().align(values, unit, rounding)
+        scale = power_of_two(-unit, np.float32)
+        scaled = [value * scale for value in values]
+        whole = scaled if rounding == "toward_zero" else [round_to_integer(value, rounding) for value in scaled]
+        return [value.astype(np.int32) for value in whole]
+
+    def coarsen(self, count: Values, unit: Values, coarser_unit: Values) -> Values:
+        if count.dtype == np.float64:
+            return super().coarsen(count, unit, coarser_unit)
+        return count >> np.minimum(coarser_unit - unit, 31)
+
+    def add(self, counts: Sequence[Values], limits: Sequence[int]) -> Values:
+        excess = sum(limits) - (1 << 31)
+        if excess >= 1 << 28:
+            half = len(counts) // 2
+            parts = self.add(counts[:half], limits[:half]), self.add(counts[half:], limits[half:])
+            return parts[0].astype(np.float64) + parts[1].astype(np.float64)
+        total = super().add(counts, limits)
+        if excess > 0:  # only a sum near the very top can wrap, and it then stays large
+            self.require(abs(total).view(np.uint32) < (1 << 31) - excess)
+        return total
+
+    def round_count(
+        self, count: Values, unit: Values, limit: int, fmt: FloatFormat, rounding: Rounding, fraction_bits: int
+    ) -> Values:
+        if count.dtype == np.float64:
+            return super().round_count(count, unit, limit, fmt, rounding, fraction_bits)
+        if limit <= 1 << 24 or (fmt, rounding, fraction_bits) == (F32, "nearest_even", 23):
+            whole = count.astype(np.float32)
+        elif rounding == "toward_zero":
+            whole = truncate_to_f32(count)
+        elif fraction_bits <= 14:
+            # Large counts fold their low byte into a sticky bit, which lies below all that the rounding looks at.
+            sticky = (count | ((count & 127) + 127)) & ~127
+            whole = np.where(abs(count) < 1 << 24, count, sticky).astype(np.float32)
+        else:
+            return super().round_count(count, unit, limit, fmt, rounding, fraction_bits)
+        return self.round(whole * power_of_two(unit, np.float32), fmt, rounding, fraction_bits)
+
+    def round(self, value: Values, fmt: FloatFormat, rounding: Rounding, fraction_bits: int) -> Values:
+        never_subnormal = fmt.min_exponent < self.lowest_exponent
+        if value.dtype == np.float32 and never_subnormal and (rounding == "toward_zero" or fraction_bits == 23):
+            rounded = (bits_of(value) & -(1 << (23 - fraction_bits))).view(np.float32)
+        elif (fmt, rounding, fraction_bits) == (F32, "nearest_even", 23):
+            rounded = value.astype(np.float32)
+        else:
+            min_exponent = max(fmt.min_exponent, self.lowest_exponent)
+            rounded = round_to_precision(value, fraction_bits, min_exponent, rounding).astype(np.float32)
+        if fmt.max_exponent < 127:
+            self.require(abs(rounded) <= fmt.max)
+        return rounded
+
+    def set_nan(self, result: Values, where: Values, fmt: FloatFormat, code: int) -> Values:
+        return result

@@ -1,0 +1,138 @@
+"""The dot-product steps behind RDNA's WMMA instructions."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from ..codec import leading_exponent
+from ..errors import SpecError
+from ..formats import F32, FloatFormat, Rounding
+from ..primitives import Values, bits_of, power_of_two
+from ..rounding import flush
+from .base import ROUNDING_WORDS, Arithmetic, Bits, FloatKind, Group, NanCode, add_in_clusters, products
+from .lanes import NARROW_ALIGNMENT_BITS, Lanes, Term
+
+
+class Dot(FloatKind, frozen=True, kw_only=True):
+    """What RDNA3 and RDNA4 share. `nan` is the result of infinities that cancel."""
+
+    aligns = True
+
+    alignment_bits: Bits  # kept below the products' largest exponent
+    leading_bits: Bits  # kept below a leading bit, if that is coarser
+    operand_nan: NanCode  # the result when A or B holds a NaN
+    product_nan: NanCode  # the result of 0 x infinity, or of opposite infinite products
+    narrowing: Rounding | None = None  # each step gives f32, which is then narrowed to D this way
+
+    def check_formats(self, unit: Arithmetic) -> None:
+        super().check_formats(unit)
+        self.check_nan(unit, self.operand_nan)
+        self.check_nan(unit, self.product_nan)
+
+    def has_narrow_lanes(self, unit: Arithmetic) -> bool:
+        bits = (self.alignment_bits, self.leading_bits)
+        fits = self._limit(unit) < 1 << 31 and all(each in NARROW_ALIGNMENT_BITS for each in bits)
+        return fits and super().has_narrow_lanes(unit)
+
+    def _limit(self, unit: Arithmetic) -> int:
+        return unit.period * ((4 << self.alignment_bits) + 1) + (2 << self.leading_bits) + 1
+
+    def _step_format(self, unit: Arithmetic) -> FloatFormat:
+        return F32 if self.narrowing else unit.result
+
+    def _finish(
+        self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values, total: Values
+    ) -> Values:
+        d = unit.result
+        if not lanes.narrow or d != F32:
+            total = total + 0.0  # what underflows gives +0
+        if self.narrowing:
+            total = lanes.round(total, d, self.narrowing, d.fraction_bits)
+        if lanes.narrow:
+            return total
+        total = lanes.set_nan(total, total != total, d, self.nan)
+        total = np.where(c != c, bits_of(c) | (1 << 22), bits_of(total)).view(np.float32)
+        plain = reduce(operator.add, (term.value for term in products(a, b))).astype(np.float32)
+        total = lanes.set_nan(total, plain != plain, d, self.product_nan)
+        # Sizes add up to NaN only if one of them is.
+        sizes = [reduce(operator.add, (abs(term.value) for term in terms)).astype(np.float32) for terms in (a, b)]
+        return lanes.set_nan(total, (sizes[0] != sizes[0]) | (sizes[1] != sizes[1]), d, self.operand_nan)
+
+    def _describe_ending(self, accumulator_flushes: bool) -> str:
+        narrowing = f" Each step's f32 is narrowed {ROUNDING_WORDS[self.narrowing]}." if self.narrowing else ""
+        return (
+            f"The sum is rounded to nearest even.{narrowing} "
+            f"{self.describe_specials('flush' if accumulator_flushes else 'keep')} But a NaN in A or B gives "
+            f"{self.operand_nan:#x}, an invalid product {self.product_nan:#x}, and a NaN in C is passed on, made quiet."
+        )
+
+
+class OnesComplement(Dot, frozen=True, kw_only=True, tag="ones_complement"):
+    """RDNA3: a term whose sign differs from C's is negated by inverting its bits, which is one unit too much."""
+
+    def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        fmt = self._step_format(unit)
+        terms = products(a, b)
+        addend = c if lanes.narrow else flush(c, F32.smallest_normal).astype(np.float64)
+        sizes = [abs(term.value) for term in terms] + [abs(addend)]
+        largest = reduce(np.maximum, sizes)
+        leading = leading_exponent(largest)
+        if not lanes.narrow:
+            leading = np.minimum(leading, 300)  # infinities and NaNs pass through any unit
+        if fmt.min_exponent > F32.min_exponent:
+            leading = np.maximum(leading, fmt.min_exponent)
+        grid = np.maximum(lanes.top_exponent(terms) - self.alignment_bits, leading - self.leading_bits)
+        *counts, total = lanes.align(sizes, grid, "toward_zero")
+        for term, count in zip(terms, counts, strict=True):
+            total = total + np.where((bits_of(term.value) ^ bits_of(addend)) < 0, -1 - count, count)
+        total = np.where(largest == 0, 0, np.where(bits_of(addend) < 0, -total, total))
+        if fmt == F32 and not lanes.narrow:
+            # It rounds to 24 bits as if exponents had no floor, and only then flushes.
+            value = total * power_of_two(grid, np.float64)
+            total = np.where(abs(value) < F32.smallest_normal * (1 - F32.eps / 4), total * 0, total)
+        result = lanes.round_count(total, grid, self._limit(unit), fmt, "nearest_even", fmt.fraction_bits)
+        return self._finish(unit, lanes, a, b, c, result)
+
+    def describe(self) -> str:
+        return (
+            f"Each step cuts up to {self.group} exact products and the accumulator toward zero, to {self.alignment_bits} "
+            f"bits below the products' largest exponent or {self.leading_bits} below the largest leading bit. A product "
+            "whose sign differs from the accumulator's counts one unit too much, even if it is zero, so small integers "
+            f"are not exact. {self._describe_ending(accumulator_flushes=True)}"
+        )
+
+
+class Clustered(Dot, frozen=True, kw_only=True, tag="clustered"):
+    """RDNA4: neighbouring products are aligned and added first, and everything is rounded down."""
+
+    cluster: Group
+
+    def check_formats(self, unit: Arithmetic) -> None:
+        super().check_formats(unit)
+        if self.period(unit.k) % self.cluster:
+            raise SpecError(f"cluster {self.cluster} does not divide the group")
+
+    def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        fmt = self._step_format(unit)
+        terms = products(a, b)
+        clusters = [terms[at : at + self.cluster] for at in range(0, len(terms), self.cluster)]
+        c_unit = np.maximum(leading_exponent(c), fmt.min_exponent) - self.leading_bits
+        count, grid = add_in_clusters(lanes, clusters, self.alignment_bits, "down", c_unit)
+        vanishes = leading_exponent(c) < grid
+        if not lanes.narrow:
+            vanishes = vanishes & (abs(c) < np.inf)
+        if fmt.min_exponent >= lanes.lowest_exponent - self.alignment_bits:
+            vanishes = vanishes & (grid > fmt.min_exponent)
+        (c_count,) = lanes.align([np.where(vanishes, 0, c)], grid, "down")
+        result = lanes.round_count(count + c_count, grid, self._limit(unit), fmt, "nearest_even", fmt.fraction_bits)
+        return self._finish(unit, lanes, a, b, c, result)
+
+    def describe(self) -> str:
+        return (
+            f"Each step takes up to {self.group} exact products. Each {self.cluster} neighbours are rounded down to "
+            f"{self.alignment_bits} bits below their largest exponent and added. Those sums and the accumulator are "
+            f"rounded down to the coarsest such unit, or to {self.leading_bits} bits below the accumulator's leading "
+            f"bit; an accumulator under one unit counts as zero. {self._describe_ending(accumulator_flushes=False)}"
+        )

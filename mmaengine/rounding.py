@@ -1,0 +1,41 @@
+"""Rounding of exact values to integers and to a float format's precision."""
+
+import numpy as np
+
+from .formats import Rounding
+from .primitives import Values, bits_of
+
+_BEYOND_ANY_FORMAT = 2.0**200
+
+
+def round_to_integer(values: Values, rounding: Rounding) -> Values:
+    if rounding == "nearest_away":
+        whole = np.trunc(values)
+        return np.where(abs(values - whole) >= 0.5, whole + np.copysign(1, values), whole)
+    return {"nearest_even": np.rint, "toward_zero": np.trunc, "up": np.ceil, "down": np.floor}[rounding](values)
+
+
+def binade(values: Values) -> Values:
+    """The power of two at each value's leading bit: 0 for a zero, and infinity for an infinity or NaN."""
+    return (bits_of(values) & bits_of(values.dtype.type(np.inf))).view(values.dtype)
+
+
+def reciprocal(powers_of_two: Values) -> Values:
+    one = bits_of(powers_of_two.dtype.type(1))
+    return (2 * int(one) - bits_of(powers_of_two)).view(powers_of_two.dtype)
+
+
+def round_to_precision(values: Values, fraction_bits: int, min_exponent: int, rounding: Rounding) -> Values:
+    """Keep `fraction_bits` bits below the leading bit, which counts as at least 2^min_exponent. Nothing overflows."""
+    leading = np.maximum(binade(values), 2.0**min_exponent)
+    if values.dtype == np.float64:
+        leading = np.minimum(leading, _BEYOND_ANY_FORMAT)
+    gap = leading * 2.0**-fraction_bits
+    return round_to_integer(values * reciprocal(gap), rounding) * gap
+
+
+def flush(values: Values, smallest_normal: float, keep_sign: bool = True) -> Values:
+    """Zero in place of what is smaller than `smallest_normal`."""
+    bits = bits_of(values)
+    zero = bits & np.iinfo(bits.dtype).min if keep_sign else 0
+    return np.where(abs(values) < smallest_normal, zero, bits).view(values.dtype)

@@ -1,0 +1,67 @@
+# yaml-language-server: $schema=../schema.json
+version: 1
+shared:
+- &cdna1 {kind: exact, rounding: nearest_even, input_subnormals: keep, nan: 0x7fffffff}
+- &cdna2 {kind: pairwise, input_subnormals: flush_to_positive, accumulator_subnormals: flush, nan: 0x7fffffff}
+- &cdna3 {kind: staged, alignment_bits: 24, sum_bits: 32, total_bits: 31, input_subnormals: keep, nan: 0xffc00000}
+- &rdna {alignment_bits: 24, leading_bits: 26, input_subnormals: keep}
+- &rdna3 {<<: *rdna, kind: ones_complement, group: 2}
+- &rdna4 {<<: *rdna, kind: clustered, group: 4, cluster: 2}
+- &f32_nans {nan: 0xffc00000, product_nan: 0xffc00000, operand_nan: 0xffc00a3d}
+- &f16_nans {nan: 0xfe00, product_nan: 0xfe00, operand_nan: 0xfe3d}
+- &bf16_result {nan: 0xffc0, product_nan: 0xffc0, operand_nan: 0xfffd, narrowing: toward_zero}
+- &papers MMA-Sim (arXiv:2511.10909) and arXiv:2609.14845. No raw bits are public, and the NaN's bits are MMA-Sim's.
+- &mi300x MMA-Sim (arXiv:2511.10909), corrected by the MI300X captures of AMD's rocjitsu.
+- &captures W7900 and R9700 captures of AMD's rocjitsu.
+- &emulator The rules of AMD's rocjitsu emulator. We compared no captures of this form.
+
+models:
+- {name: cdna1_f16, arithmetic: {<<: *cdna1, group: 4}, evidence: {gfx908: published}, note: *papers}
+- {name: cdna1_bf16, arithmetic: {<<: *cdna1, group: 2}, evidence: {gfx908: published}, note: *papers}
+- {name: cdna2_f16, arithmetic: {<<: *cdna2, group: 4}, evidence: {gfx90a: published}, note: *papers}
+- {name: cdna2_bf16, arithmetic: {<<: *cdna2, group: 2}, evidence: {gfx90a: published}, note: *papers}
+- {name: cdna3_f16, arithmetic: {<<: *cdna3, group: 8}, evidence: {gfx942: recorded}, note: *mi300x}
+- {name: cdna3_xf32, arithmetic: {<<: *cdna3, group: 4}, evidence: {gfx942: recorded}, note: *mi300x}
+- {name: cdna3_fp8, arithmetic: {<<: *cdna3, group: 16, ways: 2, c_reach: 25}, evidence: {gfx942: recorded}, note: *mi300x}
+
+- name: cdna_f32
+  arithmetic: {kind: fma, input_subnormals: keep, nan: 0x7fffffff}
+  evidence: {gfx908: published, gfx90a: published}
+  note: *papers
+- name: cdna_f64
+  arithmetic: {kind: fma, input_subnormals: keep, nan: 0x7fffffffffffffff}
+  evidence: {gfx90a: published}
+  note: *papers
+- name: cdna3_f32
+  arithmetic: {kind: fma, input_subnormals: keep, nan: 0xffc00000}
+  evidence: {gfx942: published}
+  note: &cdna3_chain MMA-Sim (arXiv:2511.10909). The NaN's bits follow CDNA3's narrower types, and are not recorded.
+- name: cdna3_f64
+  arithmetic: {kind: fma, input_subnormals: keep, nan: 0xfff8000000000000}
+  evidence: {gfx942: published}
+  note: *cdna3_chain
+
+# On RDNA3 only bf16 operands flush: `flush_f32_range` spares f16's subnormals, which are normal numbers in f32.
+- name: rdna3_f32
+  arithmetic: {<<: [*f32_nans, *rdna3], input_subnormals: flush_f32_range}
+  evidence: {gfx1100: recorded}
+  note: *captures
+- {name: rdna3_f16, arithmetic: {<<: [*f16_nans, *rdna3]}, evidence: {gfx1100: published}, note: *emulator}
+- name: rdna3_bf16
+  arithmetic: {<<: [*bf16_result, *rdna3], input_subnormals: flush}
+  evidence: {gfx1100: published}
+  note: *emulator
+- {name: rdna4_f32, arithmetic: {<<: [*f32_nans, *rdna4]}, evidence: {gfx1201: recorded}, note: *captures}
+- {name: rdna4_f16, arithmetic: {<<: [*f16_nans, *rdna4]}, evidence: {gfx1201: published}, note: *emulator}
+- {name: rdna4_bf16, arithmetic: {<<: [*bf16_result, *rdna4]}, evidence: {gfx1201: published}, note: *emulator}
+- name: rdna4_fp8
+  arithmetic: {<<: [*f32_nans, *rdna4], group: 8, cluster: 4, product_nan: 0xffc00a3d}
+  evidence: {gfx1201: published}
+  note: *emulator
+
+- name: amd_wrap
+  arithmetic: {kind: integer, saturate: false}
+  evidence: {gfx908: documented, gfx90a: documented, gfx942: documented, gfx1100: documented, gfx1201: documented}
+  note: AMD's ISA manuals. That an overflow wraps is inferred.
+- {name: rdna3_saturate, arithmetic: {kind: integer, saturate: true, group: 4}, evidence: {gfx1100: published}, note: *emulator}
+- {name: rdna4_saturate, arithmetic: {kind: integer, saturate: true, group: 8}, evidence: {gfx1201: published}, note: *emulator}
