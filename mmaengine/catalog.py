@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -100,8 +100,7 @@ def load_specs(*paths: PathLike) -> list[Atom]:
     files = _read_all(paths)
     with _lock:
         state = _state = _with_files(_current(), files)
-    contents = set(files.values())
-    return [entry.atom for entry in state.library.entries.values() if state.library.origin(entry) in contents]
+    return [entry.atom for content in dict.fromkeys(files.values()) for entry in state.library.defined_by(content)]
 
 
 def generation() -> int:
@@ -170,17 +169,23 @@ def get_model(name: str) -> Model:
 
 def _holders(library: Library, name: str) -> list[Entry]:
     """The atoms that a name or alias fits. CuTe's endings for operand order change nothing here."""
-    keys = (key := name_key(name), re.sub("_t[tn]$", "", key))
-    named = next((library.entries[key] for key in keys if key in library.entries), None)
-    return [named] if named else library.aliases.get(keys[0]) or library.aliases.get(keys[1], [])
+    for key in (name_key(name), re.sub("_t[tn]$", "", name_key(name))):
+        if holders := [named] if (named := library.named(key)) else library.aliased(key):
+            return holders
+    return []
 
 
 def get_atom(name: str | Atom, arch: str | Architecture | None = None) -> Atom:
     """The atom with that name or alias. Without `arch`, a device or else the name's prefix chooses the architecture."""
     if isinstance(name, Atom):
         return name if arch is None else name.on(_arch_of(name, arch))
-    library = _current().library
-    holders = _holders(library, _text(name, "atom"))
+    chosen = None if arch is None else arch.name if isinstance(arch, Architecture) else _text(arch, "architecture")
+    return _resolve(_current().library, _text(name, "atom"), chosen)
+
+
+@lru_cache(1024)
+def _resolve(library: Library, name: str, arch: str | None) -> Atom:
+    holders = _holders(library, name)
     if not holders:
         raise UnknownNameError(f"Unknown atom {quote(name)}.{_near_atoms(library, name)} `mmaengine list` shows all.")
     if arch is not None:
@@ -217,7 +222,7 @@ def _near_atoms(library: Library, name: str) -> str:
     """Comparing with thousands of names is slow, so those that share most three-letter runs go first."""
     key = name_key(name)[:100]
     runs = {key[start : start + 3] for start in range(len(key) - 2)}
-    spellings = [spelling for entry in library.entries.values() for spelling in (entry.name, *entry.aliases)]
+    spellings = [spelling for entry in library.entries() for spelling in (entry.name, *entry.aliases)]
     spellings.sort(key=lambda spelling: len(spelling) / 4 - sum(map(spelling.lower().__contains__, runs)))
     return suggest(key, spellings[:50])
 
@@ -231,13 +236,14 @@ def entries(
 ) -> list[Entry]:
     """What `atoms` would return, not yet built: cheap to search by shape and types. `entry.on(arch)` builds one."""
     library = _current().library
-    found = list(library.entries.values()) if pattern is None else _matching(library, _text(pattern, "pattern"))
+    found = library.entries(None if arch is None else get_arch(arch).name)
+    if pattern is not None:
+        found = _matching(library, found, name_key(_text(pattern, "pattern")))
     if family is not None:
-        family = _choose("family", family, (entry.family for entry in library.entries.values()))
-        found = [entry for entry in found if entry.family == family]
-    if arch is not None:
-        chosen = get_arch(arch).name
-        found = [entry for entry in found if chosen in entry.implementations]
+        wanted = fold(_text(family, "family"))
+        found = [entry for entry in found if fold(entry.family) == wanted]
+        if not found:
+            _choose("family", family, (entry.family for entry in library.entries()))
     if vendor is not None:
         vendor = _choose("vendor", vendor, (known.vendor for known in architectures()))
         made = {known.name for known in ([get_arch(arch)] if arch else architectures()) if known.vendor == vendor}
@@ -255,17 +261,12 @@ def _choose(what: str, name: str, known: Iterable[str]) -> str:
     return spellings[fold(name)]
 
 
-def _matching(library: Library, pattern: str) -> list[Entry]:
-    key = name_key(pattern)
-    if not re.search(r"[*?[]", key):
-        return (
-            _holders(library, key)
-            or [entry for name, entry in library.entries.items() if key in name]
-            or _matching(library, f"*{key}*")
-        )
-    matches = re.compile(fnmatch.translate(key)).match
-    by_alias = {entry for alias, holders in library.aliases.items() if matches(alias) for entry in holders}
-    return [entry for name, entry in library.entries.items() if matches(name) or entry in by_alias]
+def _matching(library: Library, found: list[Entry], key: str) -> list[Entry]:
+    if holders := set(_holders(library, key)):
+        return [entry for entry in found if entry in holders]
+    matches = re.compile(fnmatch.translate(key if re.search(r"[*?[]", key) else f"*{key}*")).match
+    named = [entry for entry in found if matches(entry.name.lower())]
+    return named or [entry for entry in found if any(map(matches, map(name_key, entry.aliases)))]
 
 
 def atoms(

@@ -2,6 +2,7 @@
 
 import re
 from copy import copy
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import asdict
@@ -25,6 +26,7 @@ _FORMAT_ALIASES = {
 }
 
 
+@lru_cache(1024)
 def fold(name: str) -> str:
     """What is left of a name when case, spaces, - and _ do not count: `sm_90` is `SM90`, and `RTX 4090` is `rtx4090`."""
     return re.sub(r"[\s_-]+", "", name).lower()

@@ -33,7 +33,7 @@ class Entry:
 
     def node(self, name: str) -> Any:
         """Where a field is written."""
-        return self.source.template.get(Text(name), self.source.template)
+        return self.source.template.get(name, self.source.node)
 
     @property
     def family(self) -> str:

@@ -16,7 +16,7 @@ MAX_TEXT = 10_000
 Row = dict[str, Node]
 
 _PLACEHOLDER = re.compile(r"(\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\$))", re.ASCII)
-_FIELDS = {field.name: field for field in type_info(AtomRecord).fields}  # type: ignore[attr-defined]
+_FIELDS = {field.name: field for field in type_info(AtomRecord).fields}
 
 
 @lru_cache(4096)
@@ -104,9 +104,9 @@ class Family:
     """An entry of `atoms`. A field is filled in and typed when first asked for, once for all members that share it."""
 
     def __init__(self, node: Node, report: Report) -> None:
-        self.report = report
+        self.node, self.report = node, report
         self.template = fields_of(node, type_info(AtomRecord), "The atom", report, ("for",))
-        loop = self.template.pop(Text("for"), Text())
+        loop = self.template.pop("for", Text())
         self.factors = [_rows(factor, report) for factor in items_of(loop)]
         self.size = math.prod(map(len, self.factors))
         self._names: dict[str, Text] = {}
@@ -114,11 +114,13 @@ class Family:
             if self._names.setdefault(name, name) is not name:
                 report.add(name, f"Two factors of `for` define {quote(name)}. Rename one.")
         self._depends = {key: tuple(names_in(value) & self._names.keys()) for key, value in self.template.items()}
-        self._values: dict[tuple[Any, ...], Any] = {}
+        self._values: dict[tuple[Any, ...], tuple[Any, Row]] = {}
 
     def weight(self) -> int:
         """A bound on the work of filling in every member."""
-        return self.size * (weight(self.template) + sum(max(map(weight, rows), default=0) for rows in self.factors))
+        return self.size * (
+            sum(map(weight, self.template.values())) + sum(max(map(weight, rows), default=0) for rows in self.factors)
+        )
 
     def members(self) -> list[Row]:
         members: list[Row] = [{}] if self.size else []
@@ -133,13 +135,30 @@ class Family:
             ]
         return members
 
-    def field(self, name: Any, member: Row) -> Any:
-        """The typed value of one of AtomRecord's fields, or INVALID. `member` must outlive the family's use."""
-        key = (name, *[id(member[used]) for used in self._depends.get(name, ())])
-        if key not in self._values:
-            if name in self.template:
-                node = substitute(self.template[name], member, self.report)
-                self._values[key] = convert(node, _FIELDS[name].type, name, self.report)
-            else:
-                self._values[key] = default_of(_FIELDS[name])
-        return self._values[key]
+    def starts(self, name: str) -> set[str]:
+        """Every text of a field, in every member, starts with one of these. Finding them needs no expansion."""
+        starts, seen = set(), set()
+        nodes = [self.template.get(name, Items())]
+        for node in nodes:
+            if isinstance(node, Items):
+                nodes += node
+            elif isinstance(node, Text) and node:
+                head, placeholders = _split(node)
+                if head or placeholders[0][1] != node:
+                    starts.add(head)
+                elif (used := placeholders[0][0]) not in seen:
+                    seen.add(used)
+                    nodes += [row[used] for rows in self.factors for row in rows if used in row]
+        return starts
+
+    def field(self, name: str, member: Row) -> Any:
+        """The typed value of one of AtomRecord's fields, or INVALID."""
+        key = (name, *map(id, map(member.__getitem__, self._depends.get(name, ()))))
+        if known := self._values.get(key):
+            return known[0]
+        if name in self.template:
+            value = convert(substitute(self.template[name], member, self.report), _FIELDS[name].type, name, self.report)
+        else:
+            value = default_of(_FIELDS[name])
+        self._values[key] = (value, member)  # the member is kept so that the ids stay its own
+        return value

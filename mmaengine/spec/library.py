@@ -1,19 +1,19 @@
-"""A library: everything that a set of spec files defines. Once built it never changes, so threads can share it."""
+"""A library: everything that a set of spec files defines. Its meaning never changes, so threads can share it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from .definitions import Definitions
+from .definitions import Definitions, fold
 from .entry import Entry
 from .family import Family
-from .faults import FaultySpecError, Report, StrictReport, fault_at, where
-from .lint import lint, lint_aliases
+from .faults import FaultySpecError, Report, StrictReport, fault_at, quote, where
+from .lint import lint
 from .records import SpecFile
 from .source import Node, Table, Text, parse
 from .typed import INVALID, convert, fields_of, items_of, type_info
 
-MAX_ATOMS = 5000  # in one file
+MAX_ATOMS = 10_000  # in one file
 MAX_WEIGHT = 2_000_000  # values in one file once its families are written out
 
 
@@ -21,24 +21,79 @@ def name_key(name: str) -> str:
     return "".join(name.split()).lower()
 
 
+def _alias_keys(entry: Entry) -> Iterable[str]:
+    return dict.fromkeys(map(name_key, () if entry.aliases is INVALID else entry.aliases))
+
+
+class _Shelf:
+    """Families that are expanded together, and only once a search may concern them."""
+
+    def __init__(self, families: list[Family], definitions: Definitions) -> None:
+        self.families, self.definitions = families, definitions
+
+    def _starts(self, field: str) -> tuple[str, ...]:
+        return tuple({name_key(start) for family in self.families for start in family.starts(field)})
+
+    @cached_property
+    def name_starts(self) -> tuple[str, ...]:
+        return self._starts("name")
+
+    @cached_property
+    def alias_starts(self) -> tuple[str, ...]:
+        return self._starts("aliases")
+
+    @cached_property
+    def archs(self) -> set[str] | None:
+        """Its atoms' architectures, or None if it takes expansion to know."""
+        tables = [family.template.get("arithmetic") for family in self.families]
+        if not all(isinstance(table, Table) for table in tables):
+            return None
+        found = [self.definitions.architectures.get(fold(name)) for table in tables for name in table or ()]
+        return {arch.name for arch in found if arch} if all(found) else None
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return [Entry(family, member, self.definitions) for family in self.families for member in family.members()]
+
+    @cached_property
+    def named(self) -> dict[str, Entry]:
+        return {entry.name.lower(): entry for entry in reversed(self.entries) if entry.name is not INVALID}
+
+    @cached_property
+    def aliased(self) -> dict[str, list[Entry]]:
+        found: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            for key in _alias_keys(entry):
+                found.setdefault(key, []).append(entry)
+        return found
+
+
 class Library:
     def __init__(self, base: "Library | None" = None) -> None:
         self.definitions: Definitions = base.definitions.copy() if base else Definitions()
-        self.entries: dict[str, Entry] = dict(base.entries) if base else {}
-        self._contents: dict[Family, bytes] = dict(base._contents) if base else {}
+        self._shelves: list[_Shelf] = list(base._shelves) if base else []
+        self._by_content: dict[bytes, list[Entry]] = dict(base._by_content) if base else {}
 
-    def origin(self, entry: Entry) -> bytes:
-        """The content of the file that defines an entry."""
-        return self._contents[entry.source]
+    def entries(self, arch: str | None = None) -> list[Entry]:
+        """Every atom, or those of the architecture with that canonical name."""
+        if arch is None:
+            return [entry for shelf in self._shelves for entry in shelf.entries]
+        shelves = (shelf for shelf in self._shelves if shelf.archs is None or arch in shelf.archs)
+        return [entry for shelf in shelves for entry in shelf.entries if arch in entry.implementations]
 
-    @cached_property
-    def aliases(self) -> dict[str, list[Entry]]:
+    def named(self, key: str) -> Entry | None:
+        """The atom whose name has this `name_key`."""
+        shelves = (shelf for shelf in self._shelves if key.startswith(shelf.name_starts))
+        return next((shelf.named[key] for shelf in shelves if key in shelf.named), None)
+
+    def aliased(self, key: str) -> list[Entry]:
         """An alias may fit several atoms, as a mnemonic does across generations."""
-        found: dict[str, list[Entry]] = {}
-        for entry in self.entries.values():
-            for key in dict.fromkeys(map(name_key, () if entry.aliases is INVALID else entry.aliases)):
-                found.setdefault(key, []).append(entry)
-        return found
+        shelves = (shelf for shelf in self._shelves if key.startswith(shelf.alias_starts))
+        return [entry for shelf in shelves for entry in shelf.aliased.get(key, ())]
+
+    def defined_by(self, content: bytes) -> list[Entry]:
+        """The atoms of the checked file with this content."""
+        return self._by_content.get(content, [])
 
     def extended(self, files: Mapping[Path, bytes], trusted: bool = False) -> "Library":
         """A new library with these files too. They may refer to each other in any order.
@@ -46,68 +101,83 @@ class Library:
         Every atom is checked now, and every fault raised, unless the files are `trusted`.
         """
         library, report = Library(self), StrictReport() if trusted else Report()
-        documents, unreadable = [], []
-        for path, content in files.items():
-            try:
-                documents += [_sections(node, report) for node in parse(str(path), content, report)]
-            except FaultySpecError as error:
-                unreadable += error.faults
-        if unreadable:  # what those files define is unknown, so the others cannot be judged
-            raise FaultySpecError(list(dict.fromkeys(unreadable + report.faults)))
+        documents = _documents(files, report)
         for section, add in (
             ("architectures", library.definitions.add_architecture),
             ("formats", library.definitions.add_format),
             ("models", library.definitions.add_model),
         ):
-            for document in documents:
-                for node in _section(document, section):
-                    add(node, report)
-        families = _families(documents, report, trusted)
-        library._contents |= {family: files[Path(family.template.mark.name)] for family in families}
-        added = [Entry(family, member, library.definitions) for family in families for member in family.members()]
-        for entry in added:
-            library._add(entry, report)
-        if not trusted:
-            for entry in added:
-                lint(entry, report)
-            lint_aliases(library, report)
+            for node in _section(documents, section):
+                add(node, report)
+        families = _families(_section(documents, "atoms"), report, trusted)
+        if trusted:
+            library._shelves += [_Shelf([family], library.definitions) for family in families]
+            return library
+        library._shelves.append(shelf := _Shelf(families, library.definitions))
+        contents = {str(path): content for path, content in files.items()}
+        for entry in shelf.entries:
+            library._by_content.setdefault(contents[entry.source.node.mark.name], []).append(entry)
+            lint(entry, report)
+        library._check_names(shelf, report)
+        library._check_aliases(shelf, report)
         report.raise_faults()
         return library
 
-    def _add(self, entry: Entry, report: Report) -> None:
-        if entry.name is INVALID or (holder := self.entries.setdefault(entry.name.lower(), entry)) is entry:
-            return
-        if holder.source is entry.source:
-            message = f"Several members of this family are called {entry.name}. Put every name under `for` into it."
-        else:
-            message = f"The atom {holder.name} already exists, from {where(holder.name)}. Choose another name."
-        report.add(entry.name, message, "clash")
+    def _check_names(self, shelf: _Shelf, report: Report) -> None:
+        for entry in (entry for entry in shelf.entries if entry.name is not INVALID):
+            holder = self.named(entry.name.lower()) or entry
+            if holder is not entry and holder.source is entry.source:
+                message = (
+                    f"Several members of this family are called {entry.name}. Put what tells them apart into the name."
+                )
+                report.add(entry.name, message, "clash")
+            elif holder is not entry:
+                message = f"The atom {holder.name} already exists, from {where(holder.name)}. Choose another name."
+                report.add(entry.name, message, "clash")
+            elif (rivals := self.aliased(entry.name.lower())) and rivals[0] is not entry:
+                report.add(entry.name, f"{entry.name} is an alias of {rivals[0].name}. Choose another name.", "clash")
+
+    def _check_aliases(self, shelf: _Shelf, report: Report) -> None:
+        """An alias may be shared only where `arch=` tells its atoms apart."""
+        for key, holders in shelf.aliased.items():
+            owners = {arch: entry for entry in reversed(self.aliased(key)) for arch in entry.archs}
+            for entry in holders:
+                rivals = [self.named(key), *(owners[arch] for arch in entry.archs)]
+                if rival := next((rival for rival in rivals if rival not in (None, entry)), None):
+                    message = f"The alias {quote(key)} already means {rival.name}. Choose another."
+                    report.add(entry.node("aliases"), message, "alias")
 
 
-def _sections(node: Node, report: Report) -> Table:
+def _documents(files: Mapping[Path, bytes], report: Report) -> list[dict[str, Node]]:
     info = type_info(SpecFile)
-    sections = fields_of(node, info, "The spec", report)
-    if version := sections.get(Text("version"), None):
-        convert(version, info.fields[0].type, "The version that this mmaengine reads", report)  # type: ignore[attr-defined]
-    return sections
+    documents, unreadable = [], []
+    for path, content in files.items():
+        try:
+            for node in parse(str(path), content, report):
+                documents.append(sections := fields_of(node, info, "The spec", report))
+                if "version" in sections:
+                    convert(sections["version"], info.fields[0].type, "For this mmaengine, version", report)
+        except FaultySpecError as error:
+            unreadable += error.faults
+    if unreadable:  # what those files define is unknown, so the others cannot be judged
+        raise FaultySpecError(list(dict.fromkeys(unreadable + report.faults)))
+    return documents
 
 
-def _section(document: Table, name: str) -> list[Node]:
-    return items_of(document.get(Text(name), Text()))
+def _section(documents: list[dict[str, Node]], name: str) -> list[Node]:
+    return [node for document in documents for node in items_of(document.get(name, Text()))]
 
 
-def _families(documents: list[Table], report: Report, trusted: bool) -> list[Family]:
+def _families(nodes: list[Node], report: Report, trusted: bool) -> list[Family]:
     families = []
     totals: dict[str, tuple[int, int]] = {}
-    for node in (node for document in documents for node in _section(document, "atoms")):
+    for node in nodes:
         family = Family(node, report)
         atoms, weight = totals.get(node.mark.name, (0, 0))
         atoms, weight = totals[node.mark.name] = atoms + family.size, weight + (0 if trusted else family.weight())
         if atoms > MAX_ATOMS or weight > MAX_WEIGHT:
             limit = f"{MAX_ATOMS:,} atoms" if atoms > MAX_ATOMS else f"{MAX_WEIGHT:,} values"
-            message = (
-                f"With this family written out, the file passes the limit of {limit}. Shorten `for`, or split the file."
-            )
+            message = f"With this family written out, the file passes the limit of {limit}. Shorten `for`, or split it."
             raise FaultySpecError([*report.faults, fault_at(node, message)])
         families.append(family)
     return families

@@ -1,19 +1,15 @@
 """The checks that span an atom's fields. Users' atoms get them on loading, and the built-in ones in the tests."""
 
 import re
-from typing import TYPE_CHECKING
 
 from ..arithmetic import Arithmetic
 from ..formats import FloatFormat
 from .definitions import distinct
 from .entry import Entry
 from .family import OPERANDS, names_in
-from .faults import Report, quote
+from .faults import Report
 from .records import AtomRecord
 from .typed import INVALID, unknown
-
-if TYPE_CHECKING:
-    from .library import Library
 
 
 def lint(entry: Entry, report: Report) -> None:
@@ -66,21 +62,3 @@ def _check_name(entry: Entry, sound: set[str], typed: bool, report: Report) -> N
             contradiction("number of lanes is", f"{word[1:]} lanes", str(entry.lanes))
         if typed and re.fullmatch(f"(?:{type_name}){{4}}", word) and word != (types := "".join(entry.types)):
             contradiction("types (D, A, B, C) are", word.upper(), types.upper())
-
-
-def lint_aliases(library: "Library", report: Report) -> None:
-    """No new name or alias may take a spelling from another atom, unless `arch=` can tell the two apart."""
-    for key, holders in library.aliases.items():
-        named = library.entries.get(key)
-        rivals = list(dict.fromkeys([named, *holders] if named else holders))
-        if len(rivals) == 1:
-            continue
-        owners: dict[str, Entry] = {}
-        for entry in rivals:
-            for arch in ["any"] if named else entry.archs:
-                other = owners.setdefault(arch, entry)
-                if other is not entry and (culprits := [one for one in (entry, other) if one.source.report is report]):
-                    message = (
-                        f"{quote(key)} would mean both {other.name} and {entry.name}. Choose another alias or name."
-                    )
-                    report.add(culprits[0].node("aliases"), message, "alias")

@@ -1,7 +1,7 @@
 """Nodes to typed records. msgspec stops at the first fault and knows no lines, so this walks its type descriptions."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,9 @@ from .source import Items, Node, Null, Table, Text, describe, marked
 
 INVALID: Any = object()  # in place of a value whose fault has been reported
 
-type_info = cache(types.type_info)
+_INTEGER = re.compile(r"(?P<decimal>[+-]?[0-9]{1,20})(\.0*)?|0x(?P<hex>[0-9a-f]{1,16}(_[0-9a-f]{1,16}){0,3})")
+
+type_info: Callable[[Any], Any] = cache(types.type_info)
 
 
 def unknown(what: str, given: str, known: Iterable[str]) -> str:
@@ -28,9 +30,9 @@ def _fold(text: str) -> str:
     return text.strip().lower().replace("-", "_").replace(" ", "_")
 
 
-def fields_of(node: Node, info: Any, label: str, report: Report, extra: tuple[str, ...] = ()) -> Table:
+def fields_of(node: Node, info: Any, label: str, report: Report, extra: tuple[str, ...] = ()) -> dict[str, Node]:
     """A record's values by field name. Reports unknown, repeated and missing keys."""
-    found = marked(Table(), node.mark)
+    found: dict[str, Node] = {}
     if not isinstance(node, Table):
         report.add(node, f"{label} must be a mapping with {_required(info)}, not {describe(node)}.")
         return found
@@ -98,14 +100,8 @@ def _scalar(node: Text, info: Any) -> Any:
         return next((value for value in info.values if _fold(str(value)) == text), INVALID)
     if isinstance(info, types.BoolType):
         return {"true": True, "yes": True, "false": False, "no": False}.get(text, INVALID)
-    if isinstance(info, types.IntType) and re.fullmatch(
-        r"[+-]?([0-9]{1,20}(\.0*)?|0x[0-9a-f_]{1,20})", text := node.strip().lower()
-    ):
-        number = (
-            int(text.replace("_", "") + "", 16)
-            if "x" in text and text.strip("+-_") != "0x"
-            else int(text.split(".")[0].split("x")[0])
-        )
+    if isinstance(info, types.IntType) and (match := _INTEGER.fullmatch(node.strip().lower())):
+        number = int(match["hex"], 16) if match["hex"] else int(match["decimal"])
         within = (info.ge is None or number >= info.ge) and (info.le is None or number <= info.le)
         return number if within else INVALID
     return str(node) if isinstance(info, types.StrType) else INVALID
