@@ -78,8 +78,7 @@ atoms:
      {ORDER: _NT, order: col.row, a_lane: k, a_slot: m, b_lane: k, b_slot: n}]
   - {OP: [mma.sync.aligned.m8n8k4.$order.$td.f16.f16.$tc]}
   <<: *sync
-  shape: {m: 8, n: 8, k: 4}
-  blocks: 4
+  shape: {m: 8, n: 8, k: 4, blocks: 4}
   a: {type: f16, layout: {lane: 4:$a_lane 4:b 2:4m, slot: 4:$a_slot}}
   b: {type: f16, layout: {lane: 4:$b_lane 4:b 2:4n, slot: 4:$b_slot}}
   c: {type: $tc, layout: $lc}
