@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import import_module
 from typing import Literal, NamedTuple
 
 from .arithmetic import Arithmetic, Model
 from .errors import ArgumentError, UnknownNameError, UnsupportedError
 from .formats import FloatFormat, Format
-from .layout import Layout, Place
+from .layout import AXES, Holding, Layout, Place
 
 Evidence = Literal["measured", "recorded", "published", "documented", "assumed"]
 
@@ -20,6 +21,12 @@ class Shape(NamedTuple):
     m: int
     n: int
     k: int
+
+    def of(self, role: str, scale_block: int | None = None) -> tuple[int, int]:
+        """An operand's rows and columns. A scale's k counts blocks."""
+        sizes = self._replace(k=-(-self.k // scale_block)) if scale_block and "scale" in role else self
+        rows, columns = AXES[role[-1]]
+        return getattr(sizes, rows), getattr(sizes, columns)
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,9 @@ class Atom:
             raise UnsupportedError(f"{arch} has no {self.name}. Choose one of {', '.join(self.archs)}.")
         return self if arch == self.chosen_arch else replace(self, chosen_arch=arch)
 
+    def operand_shape(self, role: str) -> tuple[int, int]:
+        return self.shape.of(role, self.scale_block)
+
     def layout(self, operand: str) -> Layout:
         found = self.operands.get(operand.lower())
         if found is None:
@@ -143,3 +153,15 @@ class Atom:
                 f"where it is {rows}x{columns} with {blocks} block(s), counted from 0."
             )
         return layout.locate(row, column, block)
+
+    def check_lane(self, lane: int) -> None:
+        if not 0 <= lane < self.lanes:
+            raise ArgumentError(f"{self.name} has lanes 0 to {self.lanes - 1}, so there is no lane {lane}.")
+
+    def held_by(self, operand: str, lane: int) -> list[Holding]:
+        """Every (register, bit, block, row, column) that a lane holds, from its low bits up."""
+        self.check_lane(lane)
+        return self.layout(operand).held_by(lane)
+
+    def _repr_html_(self) -> str:
+        return import_module("mmaengine.views").summarize(self)._repr_html_()  # views are a layer above

@@ -25,7 +25,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
     accumulator_subnormals: Subnormals
     min_exponent: Annotated[int, msgspec.Meta(ge=-300, le=0)] | None = None  # terms are aligned to at least this
     result_bits: Annotated[int, msgspec.Meta(ge=1, le=23)] | None = None  # fraction bits, if fewer than D has
-    interleave: Group | None = None  # runs of this many k go to the steps in turn
+    interleave: Group | None = None  # runs of this many k go in turn to the steps, of which there are at least two
     c_joins: Literal["first", "last"] = "first"  # last: the steps start from zero, then an IEEE addition adds C
     widen_to: Literal["f16", "bf16"] | None = None  # operands' subnormals count as they would in this format
     narrowing: Rounding | None = None  # steps give f32, and the instruction's result is narrowed to D this way
@@ -34,7 +34,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
     def check_formats(self, unit: Arithmetic) -> None:
         if F64 in (unit.a, unit.b, unit.c, unit.d):
             raise SpecError("f64 needs kind fma")
-        group = min(self.group, unit.k)
+        group = min(self.group, max(unit.k // 2, 1) if self.interleave else unit.k)
         if unit.k % group or group % (self.interleave or 1) or group % (self.exact_block or 1):
             raise SpecError(f"group must divide K = {unit.k}, and interleave and exact_block must divide the group")
         if self.result_bits and self.result_bits > self._step_format(unit).fraction_bits:
@@ -73,7 +73,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
 
     def steps(self, k: int) -> list[list[int]]:
         """The k that each step takes, out of `k` products."""
-        count = k // min(self.group, k)
+        count = max(k // self.group, 2 if self.interleave else 1)
         run = self.interleave or k // count
         return [[at for at in range(k) if at // run % count == step] for step in range(count)]
 

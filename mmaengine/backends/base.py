@@ -55,6 +55,10 @@ class Backend(ABC):
     def multiply(self, job: Job) -> Array:
         """A new C-contiguous (batch, m, n) array of D's codes, for an atom that passed `check`."""
 
+    def upload(self, codes: Array) -> Array:
+        """For dpnp memory: a NumPy array's copy, on the queue that this backend prefers."""
+        raise NotImplementedError
+
     def run_registers(self, atom: Atom, registers: Mapping[str, Array]) -> Array:
         """Hardware only: D's registers from the operands', each a (batch, lanes, registers) array of uint32."""
         raise UnsupportedError(f"Backend {self.name} has no registers of its own.")

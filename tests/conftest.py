@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def vectors():
+    """The folder of others' and early recordings, which the project does not ship."""
+    folder = os.environ.get("MMAENGINE_VECTORS")
+    if not folder:
+        pytest.skip("MMAENGINE_VECTORS is not set")
+    return Path(folder)
