@@ -154,6 +154,10 @@ class Atom:
             )
         return layout.locate(row, column, block)
 
+    def check_block(self, block: int) -> None:
+        if not 0 <= block < self.blocks:
+            raise ArgumentError(f"{self.name} has {self.blocks} block(s), counted from 0, so there is no block {block}.")
+
     def check_lane(self, lane: int) -> None:
         if not 0 <= lane < self.lanes:
             raise ArgumentError(f"{self.name} has lanes 0 to {self.lanes - 1}, so there is no lane {lane}.")

@@ -89,6 +89,13 @@ def _with_files(state: _State, files: dict[Path, bytes]) -> _State:
     return _State(state.library.extended(as_given), kept | new) if new else state
 
 
+def _loaded(state: _State, files: dict[Path, bytes]) -> tuple[_State, list[Atom]]:
+    state = _with_files(state, files)
+    return state, [
+        entry.atom for content in dict.fromkeys(files.values()) for entry in state.library.defined_by(content)
+    ]
+
+
 def load_specs(*paths: PathLike) -> list[Atom]:
     """Add YAML files, or folders of them, to the catalogue, and return their atoms.
 
@@ -97,10 +104,18 @@ def load_specs(*paths: PathLike) -> list[Atom]:
     global _state
     if not paths or not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
         raise ArgumentError("load_specs takes the paths of YAML files or of folders, each as an argument.")
-    files = _read_all(paths)
     with _lock:
-        state = _state = _with_files(_current(), files)
-    return [entry.atom for content in dict.fromkeys(files.values()) for entry in state.library.defined_by(content)]
+        _state, added = _loaded(_current(), _read_all(paths))
+    return added
+
+
+def check_specs(*paths: PathLike) -> list[Atom]:
+    """What `load_specs` would return or raise, with the catalogue left as it is. It also takes the built-in files."""
+    folder = data_folder("specs").resolve()
+    if not all(Path(path).resolve().is_relative_to(folder) for path in paths):
+        return _loaded(_current(), _read_all(paths))[1]
+    library = Library().extended(_read_all([folder]))
+    return [entry.atom for content in _read_all(paths).values() for entry in library.defined_by(content)]
 
 
 def generation() -> int:

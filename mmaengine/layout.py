@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 Axis = Literal["m", "n", "k", "b", "copy", "pad"]
 
+# Of each operand's rows and columns.
+AXES: dict[str, tuple[Axis, Axis]] = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n"), "d": ("m", "n")}
+
 
 class Digit(NamedTuple):
     """One digit of a lane or slot number. Each of its `size` values moves `axis` on by `stride`.
@@ -31,6 +34,16 @@ class Place(NamedTuple):
     lane: int
     register: int
     bit: int
+
+
+class Holding(NamedTuple):
+    """An element, and where it starts in a lane's registers."""
+
+    register: int
+    bit: int
+    block: int
+    row: int
+    column: int
 
 
 @dataclass(frozen=True)
@@ -87,3 +100,7 @@ class Layout:
     def locate(self, row: int, column: int, block: int = 0) -> list[Place]:
         holders = np.argwhere((self.elements == (block, row, column)).all(axis=-1))
         return [self.place(lane, slot) for lane, slot in holders.tolist()]
+
+    def held_by(self, lane: int) -> list[Holding]:
+        elements = enumerate(self.elements[lane].tolist())
+        return [Holding(*self.place(lane, slot)[1:], *element) for slot, element in elements if element[0] >= 0]

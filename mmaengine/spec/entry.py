@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..atom import Atom, Implementation, Operand, Shape
-from ..layout import Axis, Layout
+from ..layout import AXES, Layout
 from .family import Family, Row
 from .layouts import LayoutError, parse_layout
 from .records import LayoutRecord, OperandRecord
@@ -13,8 +13,6 @@ from .typed import INVALID
 
 if TYPE_CHECKING:
     from .definitions import Definitions
-
-_AXES: dict[str, tuple[Axis, Axis]] = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n"), "d": ("m", "n")}
 
 
 class Entry:
@@ -74,6 +72,10 @@ class Entry:
     def scale_type(self) -> str | None:
         return self.definitions.format(scale.type, self.source.report).name if (scale := self.field("scale")) else None
 
+    @property
+    def has_binding(self) -> bool:
+        return any(self.field("binding").values())
+
     @cached_property
     def implementations(self) -> dict[str, Implementation]:
         return self.definitions.implementations(self.field("arithmetic"), self.field("evidence"), self.source.report)
@@ -120,16 +122,11 @@ class Entry:
         )
 
     def _layout(self, role: str, record: LayoutRecord, bits: int) -> Layout:
-        shape, axes = self.field("shape"), _AXES[role[-1]]
-        if INVALID in (shape, self.lanes):
+        if INVALID in (self.field("shape"), self.lanes):
             return INVALID
-        sizes = {
-            "m": shape.m,
-            "n": shape.n,
-            "k": -(-shape.k // self.field("scale").block) if "scale" in role else shape.k,
-        }
+        extents = (self.blocks, *self.shape.of(role, self.scale_block if "scale" in role else None))
         try:
-            return parse_layout(record, axes, (shape.blocks, sizes[axes[0]], sizes[axes[1]]), self.lanes, bits)
+            return parse_layout(record, AXES[role[-1]], extents, self.lanes, bits)
         except LayoutError as error:
             subject = f"The layout of {role}" + ("" if self.name is INVALID else f" in {self.name}")
             for index, cause in enumerate(error.args):

@@ -1,0 +1,104 @@
+"""Writes the files that follow from specs/ and the spec records. Run it after changing either."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from mmaengine import catalog
+from mmaengine.spec.entry import Entry
+from mmaengine.spec.schema import json_schema
+from mmaengine.views import draw
+from mmaengine.views.summary import EVIDENCE_WORDS
+
+ROOT = Path(__file__).parent.parent
+PICTURES = {
+    "nvidia": "SM80_16x8x16_F32BF16BF16F32",
+    "amd": "RDNA4_16x16x16_F32F16F16F32",
+    "intel": "XE_8x16x8_F32TF32TF32F32",
+}
+INTRODUCTION = """\
+# Atoms and evidence
+
+`python docs/generate.py` writes this page from `specs/`. `mmaengine list` names each of the {count:,} atoms, and
+`mmaengine show ATOM` gives one atom's arithmetic and the source of its evidence.
+
+A name reads `PREFIX_MxNxK_DABC`: the shape, then the types of D, A, B and C. It may end in `_SATURATE`, a number of blocks
+(`_4B`), a wave size (`_W64`) or a block scaling (`_MX`, `_MX16`, `_NV`). Vendors' mnemonics and CuTe's spellings are aliases.
+"""
+
+
+def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def listed(values: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(values))
+
+
+def shapes(entries: list[Entry]) -> str:
+    """Long runs of N are shortened to their ends."""
+    widths: dict[tuple[int, int], set[int]] = {}
+    for m, n, k in sorted(entry.shape for entry in entries):
+        widths.setdefault((m, k), set()).add(n)
+    return listed(
+        f"{m}x{n}x{k}"
+        for (m, k), ns in widths.items()
+        for n in (sorted(ns) if len(ns) < 4 else [f"({min(ns)} to {max(ns)})"])
+    )
+
+
+def evidence(entries: list[Entry]) -> str:
+    graded = [(found.evidence, arch) for entry in entries for arch, found in entry.implementations.items()]
+    archs = {grade: listed(arch for given, arch in graded if given == grade) for grade in EVIDENCE_WORDS}
+    return "; ".join(f"{'**assumed**' if grade == 'assumed' else grade}: {on}" for grade, on in archs.items() if on)
+
+
+def vendor_table(vendor: str) -> str:
+    """One row for the atoms of a family that have the same kind of operand and the same evidence."""
+    groups: dict[tuple[str, str, str], list[Entry]] = {}
+    for entry in catalog.entries(vendor=vendor):
+        fmt = catalog.get_format(entry.types[1])
+        kind = "integer" if entry.types[0] == "s32" else "narrow" if fmt.bits <= 8 else str(fmt.bits)
+        groups.setdefault((entry.family, kind + "scaled" * bool(entry.scale_block), evidence([entry])), []).append(
+            entry
+        )
+    rows = [
+        (
+            f"`{family}`",
+            listed(name for entry in entries for name in entry.types[1:3]) + ", block-scaled" * kind.endswith("scaled"),
+            listed(entry.types[0] for entry in entries),
+            shapes(entries),
+            len(entries),
+            grades + "; model only" * (not entries[0].atom.bindings),
+        )
+        for (family, kind, grades), entries in groups.items()
+    ]
+    return table(["Family", "A and B", "D", "Shapes", "Atoms", "Evidence"], rows)
+
+
+def atoms_page() -> str:
+    architectures = [
+        (f"`{arch.name}`", ", ".join(arch.aliases), "no model" if arch.no_model else len(catalog.entries(arch)))
+        for arch in catalog.architectures()
+    ]
+    sections = {
+        "Evidence": table(["Grade", "Meaning"], ((f"`{grade}`", words) for grade, words in EVIDENCE_WORDS.items())),
+        "Architectures": table(["Name", "Also called", "Atoms"], architectures),
+        **{vendor: vendor_table(vendor) for vendor in ("NVIDIA", "AMD", "Intel")},
+    }
+    introduction = INTRODUCTION.format(count=len(catalog.entries()))
+    return introduction + "".join(f"\n## {title}\n\n{body}" for title, body in sections.items())
+
+
+def generated() -> dict[Path, str]:
+    return {
+        ROOT / "docs/atoms.md": atoms_page(),
+        ROOT / "specs/schema.json": json.dumps(json_schema(), indent=1) + "\n",
+        **{ROOT / f"docs/images/{vendor}.svg": draw(atom).svg for vendor, atom in PICTURES.items()},
+    }
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text, encoding="utf-8")

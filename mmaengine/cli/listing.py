@@ -1,0 +1,76 @@
+"""mmaengine list"""
+
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any, get_args
+
+import typer
+
+from .. import catalog
+from ..atom import Evidence
+from ..errors import UnknownNameError
+from ..spec.entry import Entry
+from ..spec.typed import unknown
+from .common import Arch, Json, print_json, print_table
+
+GRADES: tuple[Evidence, ...] = get_args(Evidence)
+
+
+def list_atoms(
+    pattern: Annotated[str | None, typer.Argument(help="A name, part of one, or a glob such as 'SM90_64x8x*'.")] = None,
+    arch: Arch = None,
+    vendor: Annotated[str | None, typer.Option(help="nvidia, amd, intel or your own.")] = None,
+    family: Annotated[str | None, typer.Option(help="Such as mma.sync, wgmma, mfma or matrix_mad.")] = None,
+    type: Annotated[str | None, typer.Option(help="The type of A, B or the scales, such as bf16.")] = None,
+    evidence: Annotated[str | None, typer.Option(help=f"Only this grade: {', '.join(GRADES)}.")] = None,
+    json: Json = False,
+) -> None:
+    """List atoms, with the evidence for their arithmetic on each architecture."""
+    chosen = None if arch is None else catalog.get_arch(arch).name
+    grade = None if evidence is None else evidence.strip().lower()
+    if grade is not None and grade not in GRADES:
+        raise UnknownNameError(unknown("grade of evidence", grade, GRADES))
+    found = [
+        (entry, grades)
+        for entry in catalog.entries(arch, vendor, family, type, pattern)
+        if (
+            grades := {
+                name: each.evidence
+                for name, each in entry.implementations.items()
+                if chosen in (None, name) and grade in (None, each.evidence)
+            }
+        )
+    ]
+    if json:
+        print_json([_facts(entry, grades) for entry, grades in found])
+    elif found:
+        print_table(("atom", "family", "MxNxK", "D,A,B,C", "evidence"), (_row(*pair) for pair in found))
+        assumed = sum("assumed" in grades.values() for _, grades in found)
+        caveat = f" {assumed} are assumed: no source fixes their bits, so the hardware may differ." * bool(assumed)
+        print(f"{len(found)} atom{'s' * (len(found) > 1)}.{caveat}", file=sys.stderr)
+    else:
+        print("No atom passes these filters.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _row(entry: Entry, grades: Mapping[str, Evidence]) -> tuple[str, ...]:
+    by_grade: dict[str, list[str]] = {}
+    for arch, grade in grades.items():
+        by_grade.setdefault(grade, []).append(arch)
+    evidence = "; ".join([f"{grade}: {' '.join(archs)}" for grade, archs in by_grade.items()])
+    caveat = "" if entry.has_binding else " (model only)"
+    return entry.name, entry.family, "{}x{}x{}".format(*entry.shape), ",".join(entry.types), evidence + caveat
+
+
+def _facts(entry: Entry, grades: Mapping[str, Evidence]) -> dict[str, Any]:
+    return {
+        "name": entry.name,
+        "vendor": entry.implementations[next(iter(grades))].architecture.vendor,
+        "family": entry.family,
+        "shape": entry.shape,
+        "types": entry.types,
+        "blocks": entry.blocks,
+        "scale_block": entry.scale_block,
+        "evidence": grades,
+        "model_only": not entry.has_binding,
+    }

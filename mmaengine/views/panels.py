@@ -1,0 +1,114 @@
+"""What a picture shows, whatever it is drawn on: for each operand, boxes that say which lane and register hold what."""
+
+import colorsys
+from typing import NamedTuple
+
+import numpy as np
+
+from ..atom import Atom, Residence
+from ..layout import AXES, Layout, Place
+
+RESIDENCES: dict[Residence, str] = {
+    "opaque": "layout unspecified",
+    "shared": "in shared memory",
+    "tensor_memory": "in tensor memory",
+}
+INK, FADED_INK, FADED_FILL = "#1f2430", "#9aa1ad", "#f0f1f4"
+
+_HUES = (214, 28, 145, 338, 262, 48, 184, 92)  # neighbours differ in brightness as well as in hue
+
+
+class Box(NamedTuple):
+    """Neighbouring elements of one register, which fill it upwards from `place`."""
+
+    row: int
+    column: int
+    height: int
+    width: int
+    place: Place
+    register: str  # as labelled
+    fill: str
+    ink: str
+
+
+class Panel(NamedTuple):
+    role: str
+    title: str
+    remarks: list[str]
+    axes: tuple[str, str]
+    rows: int
+    columns: int
+    boxes: list[Box]  # none if the operand is not in registers
+
+
+class Focus(NamedTuple):
+    """What stays in colour while the rest fades."""
+
+    lane: int | None = None
+    element: tuple[int, int] | None = None
+
+
+def lane_colour(atom: Atom, lane: int) -> str:
+    """Lanes that share a row of C share a hue, so that the tiling shows. A lane has one colour in all operands."""
+    layout = atom.operands["c"].layout
+    team = layout.lane[0].size if isinstance(layout, Layout) and len(layout.lane) > 1 else 1
+    group, member = divmod(lane, team)
+    if team == 1:
+        hue, lightness = (214 + 360 * lane / atom.lanes) % 360, 0.84 - 0.08 * (lane % 2)
+    else:
+        hue, lightness = _HUES[group % len(_HUES)], 0.89 - 0.19 * member / (team - 1)
+    return "#" + "".join(f"{round(255 * part):02x}" for part in colorsys.hls_to_rgb(hue / 360, lightness, 0.72))
+
+
+def _runs(layout: Layout, block: int) -> list[tuple[int, int, int, int, Place]]:
+    """Row, column, height, width and place of each run. Of an element's copies, the first counts."""
+    lowest = layout.slot[0] if layout.slot else None
+    along = layout.axes.index(lowest.axis) if lowest and lowest.axis in layout.axes and lowest.stride == 1 else None
+    runs: list[tuple[int, int, int, int, Place]] = []
+    seen = set()
+    for lane, slot in np.argwhere(layout.elements[..., 0] == block).tolist():
+        _, row, column = layout.elements[lane, slot].tolist()
+        if (row, column) in seen:
+            continue
+        seen.add((row, column))
+        place = layout.place(lane, slot)
+        if runs and along is not None and runs[-1][4][:2] == place[:2]:
+            top, left, height, width, start = runs[-1]
+            following = (top, left + width) if along else (top + height, left)
+            if (row, column) == following and place.bit == start.bit + height * width * layout.slot_bits:
+                runs[-1] = (top, left, height + 1 - along, width + along, start)
+                continue
+        runs.append((row, column, 1, 1, place))
+    return runs
+
+
+def _register_label(layout: Layout, place: Place) -> str:
+    if layout.slot_bits == 64:
+        return f"r{place.register}-{place.register + 1}"
+    position = place.bit // layout.slot_bits
+    return f"r{place.register}" + f".{position}" * (position > 0)
+
+
+def panel(atom: Atom, role: str, block: int, focus: Focus, name: str | None = None) -> Panel:
+    operand, (rows, columns) = atom.operands[role], atom.operand_shape(role)
+    title = f"{name or role.upper().replace('SCALE_', 'Scales of ')}: {rows}\u00d7{columns} {operand.format.name}"
+    axes = AXES[role[-1]]
+    layout = operand.layout
+    if not isinstance(layout, Layout):
+        return Panel(role, title, [RESIDENCES[layout]], axes, rows, columns, [])
+    first, *others = sorted({place.lane for place in layout.locate(0, 0)})
+    copies = [lane - first for lane in others]
+    remarks = [f"block {block} of {atom.blocks}"] * (atom.blocks > 1)
+    if copies:
+        remarks.append(f"repeated in lane {', '.join(f'+{step}' for step in copies[:3])}{', ...' * (len(copies) > 3)}")
+    colours = [lane_colour(atom, lane) for lane in range(atom.lanes)]
+    boxes = []
+    for row, column, height, width, place in _runs(layout, block):
+        lit = focus.lane is None or focus.lane - place.lane in (0, *copies)
+        if lit and focus.lane is not None:
+            place = place._replace(lane=focus.lane)
+        if focus.element:
+            lit = 0 <= focus.element[0] - row < height and 0 <= focus.element[1] - column < width
+        fill, ink = (colours[place.lane], INK) if lit else (FADED_FILL, FADED_INK)
+        boxes.append(Box(row, column, height, width, place, _register_label(layout, place), fill, ink))
+    return Panel(role, title, remarks, axes, rows, columns, boxes)
