@@ -10,9 +10,11 @@ shared:
 - &f32_nans {nan: 0xffc00000, product_nan: 0xffc00000, operand_nan: 0xffc00a3d}
 - &f16_nans {nan: 0xfe00, product_nan: 0xfe00, operand_nan: 0xfe3d}
 - &bf16_result {nan: 0xffc0, product_nan: 0xffc0, operand_nan: 0xfffd, narrowing: toward_zero}
+- &clamp {kind: integer, saturate: true}
 - &papers MMA-Sim (arXiv:2511.10909) and arXiv:2609.14845. No raw bits are public, and the NaN's bits are MMA-Sim's.
 - &mi300x MMA-Sim (arXiv:2511.10909), corrected by the MI300X captures of AMD's rocjitsu.
 - &captures W7900 and R9700 captures of AMD's rocjitsu.
+- &samples The rules of AMD's rocjitsu emulator, and 1 to 70 outputs of this form that it captured on a W7900 or R9700.
 - &emulator The rules of AMD's rocjitsu emulator. We compared no captures of this form.
 
 models:
@@ -46,7 +48,7 @@ models:
   arithmetic: {<<: [*f32_nans, *rdna3], input_subnormals: flush_f32_range}
   evidence: {gfx1100: recorded}
   note: *captures
-- {name: rdna3_f16, arithmetic: {<<: [*f16_nans, *rdna3]}, evidence: {gfx1100: published}, note: *emulator}
+- {name: rdna3_f16, arithmetic: {<<: [*f16_nans, *rdna3]}, evidence: {gfx1100: recorded}, note: *samples}
 - name: rdna3_bf16
   arithmetic: {<<: [*bf16_result, *rdna3], input_subnormals: flush}
   evidence: {gfx1100: published}
@@ -55,13 +57,16 @@ models:
 - {name: rdna4_f16, arithmetic: {<<: [*f16_nans, *rdna4]}, evidence: {gfx1201: published}, note: *emulator}
 - {name: rdna4_bf16, arithmetic: {<<: [*bf16_result, *rdna4]}, evidence: {gfx1201: published}, note: *emulator}
 - name: rdna4_fp8
-  arithmetic: {<<: [*f32_nans, *rdna4], group: 8, cluster: 4, product_nan: 0xffc00a3d}
-  evidence: {gfx1201: published}
-  note: *emulator
+  arithmetic: {<<: [*f32_nans, *rdna4], group: 8, cluster: 4, nan: 0xffc00a3d, product_nan: 0xffc00a3d}
+  evidence: {gfx1201: recorded}
+  note: *samples
 
 - name: amd_wrap
   arithmetic: {kind: integer, saturate: false}
   evidence: {gfx908: documented, gfx90a: documented, gfx942: documented, gfx1100: documented, gfx1201: documented}
   note: AMD's ISA manuals. That an overflow wraps is inferred.
-- {name: rdna3_saturate, arithmetic: {kind: integer, saturate: true, group: 4}, evidence: {gfx1100: published}, note: *emulator}
-- {name: rdna4_saturate, arithmetic: {kind: integer, saturate: true, group: 8}, evidence: {gfx1201: published}, note: *emulator}
+- {name: rdna3_iu8_saturate, arithmetic: {<<: *clamp, group: 2}, evidence: {gfx1100: recorded}, note: *samples}
+- {name: rdna3_iu4_saturate, arithmetic: {<<: *clamp, group: 4}, evidence: {gfx1100: recorded}, note: *samples}
+- {name: rdna4_iu8_saturate, arithmetic: {<<: *clamp, group: 8}, evidence: {gfx1201: recorded}, note: *samples}
+- {name: rdna4_iu4_saturate, arithmetic: {<<: *clamp, group: 8}, evidence: {gfx1201: published}, note: *emulator}
+- {name: rdna4_iu4_k32_saturate, arithmetic: {<<: *clamp, group: 16}, evidence: {gfx1201: recorded}, note: *samples}

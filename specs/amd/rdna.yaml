@@ -74,7 +74,7 @@ atoms:
   - *rdna3_waves
   - *a_sign
   - *b_sign
-  - [*wrap, {<<: *saturate, model: rdna3_saturate}]
+  - [*wrap, {<<: *saturate, model: "rdna3_iu${BITS}_saturate"}]
   arithmetic: {gfx1100: $model}
   binding: {hip: "$d = __builtin_amdgcn_wmma_${op}_w$W($a_signed, $a, $b_signed, $b, $c, $clamp);"}
 
@@ -105,12 +105,14 @@ atoms:
 - <<: *integer
   name: RDNA4_16x16x${K}_S32$TA${TB}S32$CLAMP$WAVE
   for:
-  - [{<<: *8_bits, BITS: 8, K: 16}, {<<: *4_bits, BITS: 4, K: 16}, {<<: *4_bits_k32, BITS: 4, K: 32}]
+  - - {<<: *8_bits, BITS: 8, K: 16, form: iu8}
+    - {<<: *4_bits, BITS: 4, K: 16, form: iu4}
+    - {<<: *4_bits_k32, BITS: 4, K: 32, form: iu4_k32}
   - {op: ["i32_16x16x${K}_iu$BITS"]}
   - *rdna4_waves
   - *a_sign
   - *b_sign
-  - [*wrap, {<<: *saturate, model: rdna4_saturate}]
+  - [*wrap, {<<: *saturate, model: "rdna4_${form}_saturate"}]
   shape: {m: 16, n: 16, k: $K}
   arithmetic: {gfx1201: $model}
   binding: {hip: "$d = __builtin_amdgcn_wmma_${op}_w${W}_gfx12($a_signed, $a, $b_signed, $b, $c, $clamp);"}
