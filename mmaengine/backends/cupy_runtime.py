@@ -86,7 +86,7 @@ def compile_source(source: str, options: Sequence[str]) -> bytes:
     try:
         nvrtc.compileProgram(program, tuple(options))
         is_cubin = any(option.startswith("-arch=sm_") for option in options)
-        return nvrtc.getCUBIN(program) if is_cubin else nvrtc.getPTX(program)
+        return (nvrtc.getCUBIN if is_cubin else nvrtc.getPTX)(program) + b"\0"  # CuPy drops the last byte
     except nvrtc.NVRTCError as error:
         raise BackendError(f"The kernel did not compile:\n{nvrtc.getProgramLog(program) or error}") from error
     finally:

@@ -1,0 +1,94 @@
+"""Backend `nvidia`: the real instructions, in kernels generated from the specs and launched through CuPy."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from ... import catalog
+from ...atom import Architecture, Atom
+from ...errors import BackendError, UnknownNameError, UnsupportedError, suggest
+from ..base import Array, Backend, Device, Job
+from ..cupy_runtime import Gpu, Kernel, current_gpu, import_cupy
+from . import pipeline, tiles
+from .instruction import ENTRY, fragments, kernel_source
+
+KERNELS = ("mma", "gemm", "registers")
+
+
+@cache
+def _identify(gpu: Gpu, generation: int) -> tuple[Architecture, str]:
+    """The GPU's architecture, and the target to compile for: sm_90a rather than sm_90, for wgmma."""
+    for architecture in catalog.architectures():
+        for target in (f"{gpu.target}a", gpu.target):
+            if target in architecture.targets:
+                return architecture, target
+    raise BackendError(
+        f"{gpu.name} is an {gpu.target} chip, which no spec describes. Declare an architecture with that target in a "
+        "spec of your own, or run a known architecture's model with backend gpu."
+    )
+
+
+@cache
+def _check(atom: Atom, arch: str, device_name: str) -> None:
+    fragments(atom)
+    if atom.arch != arch:
+        native = f"Leave out arch= to run it as {arch}, or use" if arch in atom.archs else "Use"
+        raise UnsupportedError(
+            f"{device_name} is {arch}, so it cannot run {atom.name} as {atom.arch} does. "
+            f"{native} backend gpu or cpu for the model."
+        )
+
+
+def _registers_source(atom: Atom) -> str:
+    atom.layout("a")  # explains that WMMA's registers have no known meaning
+    return kernel_source("registers", atom)
+
+
+@cache
+def _registers_kernel(ordinal: int, target: str, atom: Atom) -> Kernel:
+    return Kernel(_registers_source(atom), ENTRY, target=target)
+
+
+def _current() -> tuple[Gpu, Architecture, str]:
+    gpu = current_gpu("nvidia")
+    return gpu, *_identify(gpu, catalog.generation())
+
+
+class NvidiaBackend(Backend):
+    name = "nvidia"
+    memory = "cupy"
+    hardware = True
+
+    def device(self) -> Device:
+        gpu, architecture, _ = _current()
+        return Device(gpu.name, architecture.name, gpu.driver, gpu.toolkit)
+
+    def check(self, atom: Atom) -> None:
+        gpu, architecture, _ = _current()
+        _check(atom, architecture.name, gpu.name)
+
+    def multiply(self, job: Job) -> Array:
+        gpu, _, target = _current()
+        shape = (*job.a.shape[:2], job.b.shape[2])
+        d = import_cupy("nvidia").empty(shape, job.atom.operands["d"].format.code_dtype)
+        (pipeline if pipeline.suits(job) else tiles).multiply(gpu, target, job, d)
+        return d
+
+    def run_registers(self, atom: Atom, registers: Mapping[str, Array]) -> Array:
+        """wgmma's B, which is not in registers, is given as (batch, k, n) codes."""
+        gpu, _, target = _current()
+        cupy, kernel = import_cupy("nvidia"), _registers_kernel(gpu.ordinal, target, atom)
+        inputs = [cupy.array(registers[role], order="C") for role in fragments(atom) if role != "d"]
+        batch = len(inputs[0])
+        d = cupy.empty((batch, atom.lanes, atom.layout("d").registers), "uint32")
+        if batch:
+            kernel((batch,), (atom.lanes,), d, *inputs)
+        return d
+
+    def emit(self, atom: Atom, kernel: str = "mma") -> str:
+        if kernel not in KERNELS:
+            raise UnknownNameError(f"Unknown kernel {kernel!r}.{suggest(kernel, KERNELS)} Known: {', '.join(KERNELS)}.")
+        if kernel == "registers":
+            return _registers_source(atom)
+        if kernel == "gemm" and pipeline.serves(atom):
+            return pipeline.source(atom)
+        return tiles.source(atom, single=kernel == "mma")

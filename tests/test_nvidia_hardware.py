@@ -1,0 +1,192 @@
+"""Backend nvidia against the models, on a real GPU. Without one, these skip."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mmaengine
+from mmaengine import catalog
+from mmaengine.backends import Job, get_backend
+from mmaengine.backends.nvidia import pipeline
+from mmaengine.errors import BackendError, UnsupportedError
+from mmaengine.formats import IntFormat
+
+NVIDIA = get_backend("nvidia")
+try:
+    ARCH = NVIDIA.device().arch
+except BackendError as error:
+    pytest.skip(str(error), allow_module_level=True)
+
+cupy = pytest.importorskip("cupy")
+hopper = pytest.mark.skipif(ARCH != "sm90", reason="needs wgmma")
+NAMES = [
+    entry.name
+    for entry in catalog.entries(ARCH)
+    if entry.family in ("wmma", "mma.sync") or (entry.family == "wgmma" and entry.shape.n in (8, 24, 208))
+]
+SAMPLE = [
+    name
+    for name in (
+        "SM80_16x8x16_F32BF16BF16F32",
+        "SM80_16x8x64_S32S4U4S32_SATURATE",
+        "SM90_16x8x16_F64F64F64F64",
+        "SM70_WMMA_32x8x16_F16F16F16F16",
+        "SM75_WMMA_8x32x16_S32S8S8S32",
+        "SM90_64x24x16_F32BF16BF16F32",
+        "SM90_64x24x16_F16F16F16F16",
+        "SM90_64x24x8_F32TF32TF32F32",
+        "SM90_64x24x32_F32E4M3E5M2F32",
+    )
+    if name in NAMES
+]
+
+
+def draw(fmt, shape, rng):
+    """Codes of finite, varied values with a few arbitrary ones. Half of the s32 values lie near the limits."""
+    noise = rng.integers(0, 1 << fmt.bits, shape, fmt.code_dtype)
+    if isinstance(fmt, IntFormat):
+        near = (
+            np.uint32(1 << 31) + (noise.view(np.int32) >> rng.integers(12, 26, shape)).astype(np.uint32)
+            if fmt.bits == 32
+            else noise
+        )
+        return np.where(rng.random(shape) < 0.5, noise, near)
+    values = (rng.normal(size=shape) * 2.0 ** rng.integers(-3, 3, shape)).astype(fmt.dtype).view(fmt.code_dtype)
+    return np.where(rng.random(shape) < 0.02 / max(shape[1:]), noise, values)
+
+
+def draw_job(atom, batch, m, n, k):
+    rng = np.random.default_rng([batch, m, n, k])
+    shapes = {"a": (m, k), "b": (k, n), "c": (m, n)}
+    if atom.scale_block:
+        shapes |= {"scale_a": (m, -(-k // atom.scale_block)), "scale_b": (-(-k // atom.scale_block), n)}
+    return Job(atom, **{role: draw(atom.operands[role].format, (batch, *shape), rng) for role, shape in shapes.items()})
+
+
+def upload(job, arrange=cupy.asarray):
+    return Job(job.atom, *(None if codes is None else arrange(codes) for codes in job[1:]))
+
+
+def assert_matches_model(job, arrange=cupy.asarray):
+    np.testing.assert_array_equal(NVIDIA.multiply(upload(job, arrange)).get(), get_backend("cpu").multiply(job))
+
+
+def column_major(codes):
+    return cupy.asarray(codes.swapaxes(1, 2).copy()).swapaxes(1, 2)
+
+
+def misaligned(codes):
+    return cupy.asarray(np.append(codes.flat[0], codes))[1:].reshape(codes.shape)
+
+
+def backwards_with_gaps(codes):
+    return cupy.asarray(np.repeat(codes[::-1, ::-1, ::-1], 2, axis=2))[::-1, ::-1, ::-2]
+
+
+def batch_inside(codes):
+    return cupy.asarray(codes.swapaxes(0, 1).copy()).swapaxes(0, 1)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_tiles_and_registers(name):
+    atom = catalog.get_atom(name, ARCH)
+    job = draw_job(atom, 9 * atom.blocks, *atom.shape)
+    assert_matches_model(job)
+    if atom.family != "wmma" and not atom.scale_block and atom.blocks == 1:
+        a, b, c = (mmaengine.from_bits(codes, type) for codes, type in zip(job[1:4], atom.types[1:], strict=True))
+        b = b if atom.family == "wgmma" else mmaengine.pack(b, atom, "b")
+        operands = mmaengine.pack(a, atom, "a"), b, mmaengine.pack(c, atom, "c")
+        got, expected = (mmaengine.run_registers(*operands, atom=atom, backend=x) for x in ("nvidia", "cpu"))
+        np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if "x208x" not in name and "_64x8x" not in name])
+def test_gemm_with_tails(name):
+    atom = catalog.get_atom(name, ARCH)
+    if atom.types[0] == atom.types[3]:
+        assert_matches_model(draw_job(atom, 2, 80, 48, 5 * atom.shape.k + 16))
+
+
+@pytest.mark.parametrize("arrange", [column_major, misaligned, backwards_with_gaps, batch_inside])
+@pytest.mark.parametrize("name", SAMPLE)
+def test_any_strides(name, arrange):
+    atom = catalog.get_atom(name, ARCH)
+    assert_matches_model(draw_job(atom, 3, *atom.shape), arrange)
+    assert_matches_model(draw_job(atom, 3, 72, 40, 176), arrange)
+
+
+@pytest.mark.parametrize("size", [(1, 1, 1, 1), (5, 1, 1, 333), (1, 1, 131, 70), (2, 67, 1, 9), (40, 131, 133, 35)])
+@pytest.mark.parametrize("name", SAMPLE)
+def test_odd_sizes(name, size):
+    assert_matches_model(draw_job(catalog.get_atom(name, ARCH), *size))
+
+
+@pytest.mark.parametrize("name", SAMPLE)
+def test_shared_operands_and_no_c(name):
+    job = draw_job(catalog.get_atom(name, ARCH), 3, 70, 50, 90)
+    for cut in (np.s_[:1], np.s_[:, :1], np.s_[:, :, :1]):
+        for c in (job.c, None):
+            spread = [
+                Job(
+                    job.atom,
+                    *(x if x is None else xp.broadcast_to(xp.asarray(x)[cut], x.shape) for x in (job.a, job.b, c)),
+                )
+                for xp in (cupy, np)
+            ]
+            np.testing.assert_array_equal(NVIDIA.multiply(spread[0]).get(), get_backend("cpu").multiply(spread[1]))
+
+
+@hopper
+@pytest.mark.parametrize("plan", pipeline.PLANS, ids=str)
+@pytest.mark.parametrize("name", [name for name in SAMPLE if "_64x" in name])
+def test_every_pipeline_plan_equals_the_general_kernel(name, plan, monkeypatch):
+    monkeypatch.setattr(pipeline, "choose_plan", lambda *_: plan)
+    atom = catalog.get_atom(name, ARCH)
+    for size, arrange in [
+        ((3, 1608, 1800, 592), cupy.asarray),
+        ((2, 328, 520, 1040), column_major),
+        ((1, 389, 517, 71), cupy.asarray),
+    ]:
+        job = upload(draw_job(atom, *size), arrange)
+        general = NVIDIA.multiply(job._replace(atom=replace(atom, name="RENAMED")))
+        assert cupy.array_equal(NVIDIA.multiply(job), general)
+
+
+@pytest.mark.parametrize("name", [name for name in SAMPLE if "BF16" in name])
+def test_more_than_2_to_the_32_elements(name):
+    if cupy.cuda.Device().mem_info[0] < 30 << 30:
+        pytest.skip("needs 30 GiB")
+    atom = catalog.get_atom(name, ARCH)
+    job = draw_job(atom, 1, 66000, 1, 24)
+    job = Job(atom, job.a, job.a.swapaxes(1, 2))
+    corner = NVIDIA.multiply(upload(job))[:, -40:, -40:].get()
+    cupy.get_default_memory_pool().free_all_blocks()
+    np.testing.assert_array_equal(corner, get_backend("cpu").multiply(Job(atom, job.a[:, -40:], job.b[..., -40:])))
+
+
+def test_threads_with_streams_of_their_own():
+    def work(k):
+        with cupy.cuda.Stream(non_blocking=True):
+            assert_matches_model(draw_job(catalog.get_atom(SAMPLE[-1], ARCH), 2, 96, 80, k))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(160, 288, 16)))
+
+
+def test_a_users_atom_runs_by_its_own_layouts(tmp_path):
+    text = (Path(__file__).parents[1] / "examples" / "my_mma.yaml").read_text()
+    (tmp_path / "wrong.yaml").write_text(text.replace("MY_", "WRONG_").replace("2:k 2:8m 2:8k", "2:k 2:8k 2:8m"))
+    (tmp_path / "right.yaml").write_text(text)
+    with catalog.isolated():
+        catalog.load_specs(tmp_path)
+        assert_matches_model(draw_job(catalog.get_atom("MY_16x8x16_F32BF16BF16F32", ARCH), 2, 50, 30, 70))
+        with pytest.raises(AssertionError, match="Mismatched"):
+            assert_matches_model(draw_job(catalog.get_atom("WRONG_16x8x16_F32BF16BF16F32", ARCH), 2, 16, 8, 16))
+
+
+def test_another_architecture_is_refused():
+    with pytest.raises(UnsupportedError, match="cannot run"):
+        NVIDIA.check(catalog.get_atom("SM70_WMMA_16x16x16_F32F16F16F32", "sm70" if ARCH != "sm70" else "sm80"))
