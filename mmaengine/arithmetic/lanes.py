@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..codec import decode, exponent_of, leading_exponent
+from ..codec import NO_EXPONENT, decode, exponent_of, leading_exponent
 from ..formats import F32, FloatFormat, Rounding
 from ..primitives import Values, bits_of, power_of_two, truncate_to_f32
 from ..rounding import round_to_integer, round_to_precision
@@ -30,6 +30,18 @@ class Term(NamedTuple):
 
     value: Values
     exponent: Values
+
+
+def exponent_range(term: Term) -> tuple[Values, Values]:
+    """What a term adds to the lowest and the highest exponent of its operand. A zero adds nothing."""
+    low = np.where(term.exponent <= NO_EXPONENT // 2, -NO_EXPONENT, term.exponent)
+    return low, np.where(abs(term.value) < np.inf, term.exponent, -NO_EXPONENT)
+
+
+def ranges_fit(a: tuple[Values, Values], b: tuple[Values, Values]) -> Values:
+    """Whether narrow lanes can take operands with these lowest and highest exponents."""
+    fit = (a[0] + b[0] >= PRODUCT_WINDOW[0]) & (a[1] + b[1] <= PRODUCT_WINDOW[1])
+    return fit & (np.minimum(a[0], b[0]) >= OPERAND_WINDOW[0]) & (np.maximum(a[1], b[1]) <= OPERAND_WINDOW[1])
 
 
 def fold_pairs(combine: Callable[[Values, Values], Values], items: Iterable[Values]) -> Values:

@@ -1,0 +1,219 @@
+"""The CPU's kernels, built around any traced arithmetic. Vector lanes run across D's columns."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
+from ..arithmetic.lanes import CHECK_EVERY, exponent_range, ranges_fit
+from ..codec import NO_EXPONENT
+from .llvm import Buffer, Function, Variable, across_lanes, rows_of, splat
+from .trace import Value, as_value
+
+MAX_ROWS = 288  # of a block of D, which one thread works through from the first k to the last
+MAX_COLUMNS = 512
+_MAX_DEPTH = 128  # the k decoded at once: so much of a panel of B stays in the first-level cache
+_MAX_LANES = 32
+
+
+class Tile(NamedTuple):
+    """The part of D that stays in registers."""
+
+    rows: int
+    lanes: int
+
+
+def depth_of(unit: Arithmetic) -> int:
+    whole = math.lcm(unit.period, unit.scale_block or 1)
+    return max(_MAX_DEPTH // whole, 1) * whole
+
+
+def _sections(unit: Arithmetic) -> list[int]:
+    """Bytes of scratch for A's values and exponents, B's values and exponents, and the accumulators."""
+    a, b = (MAX_ROWS + 8) * _row_length(unit), depth_of(unit) * _MAX_LANES
+    return [8 * a, 4 * a, 8 * b, 2 * b, 8 * (MAX_ROWS + 8) * MAX_COLUMNS]
+
+
+def _row_length(unit: Arithmetic) -> int:
+    return -(-depth_of(unit) // 16) * 16
+
+
+def scratch_bytes(unit: Arithmetic) -> int:
+    return sum(_sections(unit))
+
+
+class _Matrix(NamedTuple):
+    codes: Buffer
+    batch_stride: Value
+    row_stride: Value
+    column_stride: Value
+
+    def at(self, entry: Value, row: Value, column: Value) -> Value:
+        return entry * self.batch_stride + row * self.row_stride + column * self.column_stride
+
+    def vector(self, entry: Value, row: Value, column: Value, count: Any, lanes: int, fill: int = 0) -> Value:
+        return self.codes.gather(self.at(entry, row, column), self.column_stride, count, lanes, fill)
+
+
+class _Range:
+    """The lowest and highest exponents among an operand's terms."""
+
+    def __init__(self, f: Function, lanes: int) -> None:
+        self.low, self.high = (Variable(f, splat(as_value(end, np.int16), lanes)) for end in (-NO_EXPONENT, NO_EXPONENT))
+
+    def include(self, term: Term) -> None:
+        low, high = exponent_range(term)
+        self.low.set(np.minimum(self.low.get(), low))
+        self.high.set(np.maximum(self.high.get(), high))
+
+    def ends(self) -> tuple[Value, Value]:
+        return across_lanes(self.low.get(), "smin"), across_lanes(self.high.get(), "smax")
+
+
+class GemmKernel:
+    """Computes blocks `first` to `last` of D.
+
+    A narrow kernel sets the flag of each block that it cannot do, and returns how many. A wide one does the flagged.
+    """
+
+    def __init__(self, unit: Arithmetic, narrow: bool, tile: Tile) -> None:
+        assert depth_of(unit) <= CHECK_EVERY
+        self.unit, self.narrow, self.tile = unit, narrow, tile
+        self.f = f = Function()
+        self.m, self.n, self.k, self.block_rows, self.block_columns, self.depth = (f.argument() for _ in range(6))
+        scratch, self.flags, self.d = f.argument(), f.buffer(f.argument(), np.uint8), f.buffer(f.argument(), unit.d.code_dtype)
+        formats = [unit.a, unit.b, unit.c, *([unit.scale] * 2 if unit.scale else [])]
+        self.a, self.b, self.c, *self.scales = (
+            _Matrix(f.buffer(f.argument(), fmt.code_dtype), f.argument(), f.argument(), f.argument()) for fmt in formats
+        )
+        values = unit.model.value_dtype(unit, narrow)
+        starts = np.cumsum([0, *_sections(unit)[:-1]]).tolist()
+        dtypes = (values, np.int32, values, np.int16, unit.accumulator_dtype)
+        self.a_values, self.a_exponents, self.b_values, self.b_exponents, self.accumulators = (
+            f.buffer(scratch + start, dtype) for start, dtype in zip(starts, dtypes, strict=True)
+        )
+
+    def build(self) -> tuple[Function, Value]:
+        f = self.f
+        failures = Variable(f, as_value(0, np.int64))
+        across, down = (f.now((x + size - 1) // size) for x, size in ((self.n, self.block_columns), (self.m, self.block_rows)))
+        with f.loop(f.first, f.last) as block, f.when(self.flags.load(block) != int(self.narrow)):
+            self.entry = f.now(block // (across * down))
+            self.top, self.left = f.now(block // across % down * self.block_rows), f.now(block % across * self.block_columns)
+            self.rows = f.now(np.minimum(self.m - self.top, self.block_rows))
+            self.columns = f.now(np.minimum(self.n - self.left, self.block_columns))
+            self.tiled_rows = f.now((self.rows + (self.tile.rows - 1)) // self.tile.rows * self.tile.rows)
+            fine = self._block()
+            self.flags.store(block, ~fine)
+            failures.set(failures.get() + (~fine).astype(np.int64))
+        return f, failures.get()
+
+    def _lanes(self) -> Lanes:
+        return NarrowLanes() if self.narrow else Lanes()
+
+    def _accumulator_at(self, row: Value, column: Value) -> Value:
+        return column * self.tiled_rows + row * self.tile.lanes
+
+    def _block(self) -> Value:
+        f, unit, lanes = self.f, self.unit, self.tile.lanes
+        self.faults = Variable(f, splat(as_value(0, np.int32), lanes))
+        with f.loop(0, self.tiled_rows) as row, f.loop(0, self.columns, lanes) as column:
+            count = np.where(row < self.rows, self.columns - column, 0)
+            start = unit.start(self.c.vector(self.entry, self.top + row, self.left + column, count, lanes))
+            self.accumulators.store(self._accumulator_at(row, column), start)
+            self._require([unit.is_ordinary(start)])
+        fine = Variable(f, as_value(True, bool))
+        padded = f.now((self.k + (unit.k - 1)) // unit.k * unit.k)
+        with f.loop(0, padded, self.depth) as first_k, f.when(fine.get()):
+            depth = f.now(np.minimum(padded - first_k, self.depth))
+            a_range, b_range = self._decode_a(first_k, depth), _Range(f, lanes)
+            with f.loop(0, self.columns, lanes) as column:
+                self._decode_b(first_k, depth, column, b_range)
+                with f.loop(0, self.rows, self.tile.rows) as row:
+                    self._fold_tile(row + rows_of(range(self.tile.rows)), column, depth)
+            if self.narrow:
+                fits = ranges_fit(a_range.ends(), b_range.ends()) if unit.model.windowed else True
+                fine.set((across_lanes(self.faults.get(), "or") == 0) & fits)
+        with f.when(fine.get()), f.loop(0, self.rows) as row, f.loop(0, self.columns, lanes) as column:
+            codes = unit.finish(self.accumulators.load(self._accumulator_at(row, column), lanes))
+            at = (self.entry * self.m + self.top + row) * self.n + self.left + column
+            self.d.store_first(at, codes, self.columns - column, lanes)
+        return fine.get()
+
+    def _require(self, conditions: Sequence[Value]) -> None:
+        for condition in conditions if self.narrow else ():
+            for row in self.f.each_row(condition):
+                self.faults.set(self.faults.get() | np.where(row, np.int32(0), np.int32(-1)))
+
+    def _decode_a(self, first_k: Value, depth: Value) -> _Range:
+        f, unit = self.f, self.unit
+        lanes = math.gcd(max(unit.k & -unit.k, 4), 16, unit.scale_block or 0)
+        seen = _Range(f, lanes)
+        with f.loop(0, self.tiled_rows) as row, f.loop(0, depth, lanes) as k:
+            count = f.now(np.where(row < self.rows, self.k - first_k - k, 0))
+            codes, scale = self.a.vector(self.entry, self.top + row, first_k + k, count, lanes), None
+            if unit.scale_block:
+                scale = Variable(f, as_value(unit.scale_of_one, self.scales[0].codes.dtype))
+                with f.when(count > 0):
+                    at = self.scales[0].at(self.entry, self.top + row, (first_k + k) // unit.scale_block)
+                    scale.set(self.scales[0].codes.load(at))
+            term = unit.load(self._lanes(), unit.a, codes, scale and scale.get())
+            self.a_values.store(row * _row_length(unit) + k, term.value)
+            if unit.model.aligns:  # twice over, since a 32-bit broadcast is a plain load and a 16-bit one is not
+                exponent = term.exponent.astype(np.int32)
+                self.a_exponents.store(row * _row_length(unit) + k, (exponent & 0xFFFF) | (exponent << 16))
+            seen.include(term)
+        return seen
+
+    def _decode_b(self, first_k: Value, depth: Value, column: Value, seen: _Range) -> None:
+        f, unit, lanes = self.f, self.unit, self.tile.lanes
+        with f.loop(0, depth) as k:
+            count, scale = f.now(np.where(first_k + k < self.k, self.columns - column, 0)), None
+            codes = self.b.vector(self.entry, first_k + k, self.left + column, count, lanes)
+            if unit.scale_block:
+                block = (first_k + k) // unit.scale_block
+                count = np.where(block * unit.scale_block < self.k, self.columns - column, 0)
+                scale = self.scales[1].vector(self.entry, block, self.left + column, count, lanes, unit.scale_of_one)
+            term = unit.load(self._lanes(), unit.b, codes, scale)
+            self.b_values.store(k * lanes, term.value)
+            if unit.model.aligns:
+                self.b_exponents.store(k * lanes, term.exponent)
+            seen.include(term)
+
+    def _fold_tile(self, rows: Value, column: Value, depth: Value) -> None:
+        f, unit, lanes = self.f, self.unit, self.tile.lanes
+        place = self._accumulator_at(rows, column)
+        accumulator = Variable(f, self.accumulators.load(place, lanes))
+        with f.loop(0, depth, unit.period) as k:
+            a_first, b_first = rows * _row_length(unit) + k, k * lanes
+            a = [
+                Term(self.a_values.load(at), splat(self.a_exponents.load(at), lanes, np.int16))
+                for at in (a_first + step for step in range(unit.period))
+            ]
+            b = [
+                Term(self.b_values.load(at, lanes), self.b_exponents.load(at, lanes))
+                for at in (b_first + step * lanes for step in range(unit.period))
+            ]
+            watched = self._lanes()
+            accumulator.set(unit.fold(watched, a, b, accumulator.get()))
+            self._require(getattr(watched, "requirements", ()))
+        self.accumulators.store(place, accumulator.get())
+        self._require([unit.is_ordinary(accumulator.get())])
+
+
+def elementwise_kernel(
+    function: Callable[..., tuple[Value, Value]], dtypes: Sequence[np.dtype[Any]], lanes: int
+) -> tuple[Function, Value]:
+    """Applies `function` to elements `first` to `last` of contiguous arrays, and returns whether any was bad."""
+    f = Function()
+    output, inputs = f.argument(), [f.buffer(f.argument(), dtype) for dtype in dtypes]
+    any_bad = Variable(f, splat(as_value(False, bool), lanes))
+    with f.loop(f.first, f.last, lanes) as at:
+        # Spare lanes repeat an element, since any other filling might be bad.
+        vectors = [x.gather(at, as_value(1, np.int64), f.last - at, lanes, fill=x.load(at)) for x in inputs]
+        codes, bad = function(*vectors)
+        f.buffer(output, codes.dtype).store_first(at, codes, f.last - at, lanes)
+        any_bad.set(any_bad.get() | bad)
+    return f, across_lanes(any_bad.get(), "or").astype(np.int64)
