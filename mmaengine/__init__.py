@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 # Each module is imported when one of its names is first used, which keeps start-up short.
 _EXPORTS = {
+    "analysis.bound": ("error_bound",),
     "api": ("gemm", "mma", "plan_gemm"),
     "atom": ("Atom",),
     "backends": ("get_backend",),
@@ -14,6 +15,8 @@ _EXPORTS = {
     "conversion": ("convert", "from_bits", "to_bits"),
     "errors": ("MMAEngineError",),
     "quantization": ("dequantize", "quantize"),
+    "registers": ("pack", "run_registers", "unpack"),
+    "views": ("draw", "summarize", "to_cute", "to_triton"),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULES)

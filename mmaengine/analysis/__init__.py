@@ -1,0 +1,1 @@
+"""Why results differ, which arithmetic gave a result, and how large an error can be."""

@@ -1,0 +1,142 @@
+"""A user's GEMM on the host, and the ways of computing it that analyses compare."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..api import _hold, _shapes, _stack
+from ..arithmetic import Lanes, Term
+from ..arrays import Held, hold, home_of, selected, to_host
+from ..atom import Atom
+from ..backends import Job, get_backend
+from ..backends.base import Array
+from ..codec import decode
+from ..conversion import recode, rounding_named
+from ..errors import ArgumentError, OperandTypeError
+from ..formats import FloatFormat, Format
+from ..operands import as_codes
+from ..schedule import multiply_in_parts, parts_of
+
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Side:
+    """One way to compute a GEMM: an atom on an architecture, an input rounding and a schedule."""
+
+    atom: Atom
+    rounding: str | None = None
+    promote_every: int | None = None
+    split_k: int | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `gemm` that are not at their defaults, apart from the atom."""
+        return {name: value for name, value in vars(self).items() if name != "atom" and value is not None}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments with which `gemm` computes this."""
+        return {"atom": self.atom.name, "arch": self.atom.arch, **self.settings}
+
+    def parts(self, k: int) -> list[slice] | None:
+        return parts_of(self.atom, k, self.promote_every, self.split_k) or None
+
+
+def on_host(value: Any, name: str) -> Held:
+    with selected(home_of({name: value})):
+        held = hold(value, name)
+        return Held(to_host(held.codes, held.memory), held.dtype, "numpy")
+
+
+def values_of(fmt: Format, codes: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return decode(fmt, codes).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Operands as they were given, each shaped (batch, rows, columns)."""
+
+    held: Mapping[str, Held]
+    shape: tuple[int, ...]  # the result's, as the user sees it
+    lenient: bool = False  # whether to convert, as `convert` would, what `gemm` refuses
+
+    @classmethod
+    def of(cls, atom: Atom, given: dict[str, Any], lenient: bool = False) -> "Problem":
+        with selected(home_of(given)):
+            held = {name: Held(to_host(x.codes, x.memory), x.dtype, "numpy") for name, x in _hold(given).items()}
+        batch, extents = _shapes(atom, held)
+        stacked = {name: x._replace(codes=_stack(x.codes, batch, extents[name])) for name, x in held.items()}
+        return cls(stacked, (*batch, *extents["c"]), lenient)
+
+    @property
+    def k(self) -> int:
+        return self.held["a"].codes.shape[2]
+
+    @property
+    def outputs(self) -> tuple[int, int, int]:
+        return (*self.held["a"].codes.shape[:2], self.held["b"].codes.shape[2])
+
+    def take(self, entries: Any, rows: Any, columns: Any) -> "Problem":
+        """The GEMM that gives some of the outputs. Each argument is a slice or a list."""
+        picks = {"a": (rows, ALL), "b": (ALL, columns), "c": (rows, columns)}
+        held = {
+            name: x._replace(codes=x.codes[entries][:, picks[name[-1]][0]][..., picks[name[-1]][1]])
+            for name, x in self.held.items()
+        }
+        return Problem(held, (*held["a"].codes.shape[:2], held["b"].codes.shape[2]), self.lenient)
+
+    def given(self, name: str) -> Array:
+        """An operand's values before any conversion, as float64."""
+        if name not in self.held:
+            return np.zeros(self.outputs)
+        with np.errstate(invalid="ignore"):
+            return self.held[name].codes.view(self.held[name].dtype).astype(np.float64)
+
+    def codes(self, side: Side, name: str) -> Array:
+        fmt = side.atom.operands[name].format
+        rounding = rounding_named(side.rounding) if side.rounding is not None and name in "ab" else None
+        try:
+            return as_codes(self.held[name], fmt, name, rounding).codes
+        except (ArgumentError, OperandTypeError):
+            if not (self.lenient and isinstance(fmt, FloatFormat)) or self.held[name].dtype.kind == "u":
+                raise
+            overflow: Any = "ieee" if fmt.has_nan else "saturate"
+            return recode(self.held[name], fmt, rounding or "nearest_even", overflow, name).codes
+
+    def job(self, side: Side) -> Job:
+        return Job(side.atom, **{name: self.codes(side, name) for name in self.held})
+
+    def run(self, side: Side) -> Array:
+        """D's codes."""
+        return multiply(self.job(side), side.parts(self.k))
+
+    def factor(self, job: Job, role: str) -> Array:
+        """A or B as given, times its scales: a factor of the exact result."""
+        scales = scales_by_k(job, role)
+        with np.errstate(invalid="ignore"):
+            return self.given(role) * (1 if scales is None else values_of(job.atom.operands["scale_a"].format, scales))
+
+
+def multiply(job: Job, parts: list[slice] | None) -> Array:
+    backend = get_backend("cpu")
+    return backend.multiply(job) if parts is None else multiply_in_parts(backend, job, parts)
+
+
+def scales_by_k(job: Job, role: str) -> Array:
+    """The codes of each element's scale, or None."""
+    if not job.atom.scale_block:
+        return None
+    blocks = np.arange(job.a.shape[2]) // job.atom.scale_block
+    return job.scale_a[..., blocks] if role == "a" else job.scale_b[:, blocks]
+
+
+def loaded(job: Job, role: str) -> Term:
+    """A or B as the instruction sees it: truncated, flushed and scaled."""
+    unit = job.atom.arithmetic
+    with np.errstate(all="ignore"):
+        value, exponent = unit.load(Lanes(), getattr(unit, role), getattr(job, role), scales_by_k(job, role))
+        return Term(value.astype(np.float64, copy=False), exponent)
