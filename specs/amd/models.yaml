@@ -1,8 +1,8 @@
 # yaml-language-server: $schema=../schema.json
 version: 1
 shared:
-- &cdna1 {kind: exact, rounding: nearest_even, input_subnormals: keep, nan: 0x7fffffff}
-- &cdna2 {kind: pairwise, input_subnormals: flush_to_positive, accumulator_subnormals: flush, nan: 0x7fffffff}
+- &cdna1 {kind: exact, rounding: nearest_even, input_subnormals: keep, nan: 0xffc00000}
+- &cdna2 {kind: pairwise, input_subnormals: flush_to_positive, accumulator_subnormals: flush, nan: 0xffc00000}
 - &cdna3 {kind: staged, alignment_bits: 24, sum_bits: 32, total_bits: 31, input_subnormals: keep, nan: 0xffc00000}
 - &rdna {alignment_bits: 24, leading_bits: 26, input_subnormals: keep}
 - &rdna3 {<<: *rdna, kind: ones_complement, group: 2}
@@ -11,7 +11,7 @@ shared:
 - &f16_nans {nan: 0xfe00, product_nan: 0xfe00, operand_nan: 0xfe3d}
 - &bf16_result {nan: 0xffc0, product_nan: 0xffc0, operand_nan: 0xfffd, narrowing: toward_zero}
 - &clamp {kind: integer, saturate: true}
-- &papers MMA-Sim (arXiv:2511.10909) and arXiv:2609.14845. No raw bits are public, and the NaN's bits are MMA-Sim's.
+- &papers MMA-Sim (arXiv:2511.10909) and arXiv:2609.14845. No raw bits are public, so the NaN's bits are a guess.
 - &mi300x MMA-Sim (arXiv:2511.10909), corrected by the MI300X captures of AMD's rocjitsu.
 - &captures W7900 and R9700 captures of AMD's rocjitsu.
 - &samples The rules of AMD's rocjitsu emulator, and 1 to 70 outputs of this form that it captured on a W7900 or R9700.
@@ -27,11 +27,11 @@ models:
 - {name: cdna3_fp8, arithmetic: {<<: *cdna3, group: 16, ways: 2, c_reach: 25}, evidence: {gfx942: recorded}, note: *mi300x}
 
 - name: cdna_f32
-  arithmetic: {kind: fma, input_subnormals: keep, nan: 0x7fffffff}
+  arithmetic: {kind: fma, input_subnormals: keep, nan: 0xffc00000}
   evidence: {gfx908: published, gfx90a: published}
   note: *papers
 - name: cdna_f64
-  arithmetic: {kind: fma, input_subnormals: keep, nan: 0x7fffffffffffffff}
+  arithmetic: {kind: fma, input_subnormals: keep, nan: 0xfff8000000000000}
   evidence: {gfx90a: published}
   note: *papers
 - name: cdna3_f32
