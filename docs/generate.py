@@ -22,8 +22,9 @@ INTRODUCTION = """\
 `python docs/generate.py` writes this page from `specs/`. `mmaengine list` names each of the {count:,} atoms, and
 `mmaengine show ATOM` gives one atom's arithmetic and the source of its evidence.
 
-A name reads `PREFIX_MxNxK_DABC`: the shape, then the types of D, A, B and C. It may end in `_SATURATE`, a number of blocks
-(`_4B`), a wave size (`_W64`) or a block scaling (`_MX`, `_MX16`, `_NV`). Vendors' mnemonics and CuTe's spellings are aliases.
+A name reads `PREFIX_MxNxK_DABC`: the shape, then the types of D, A, B and C. It may end in `_SATURATE`, a number of
+blocks (`_4B`), a wave size (`_W64`) or a block scaling (`_MX`, `_MX16`, `_NV`).
+Vendors' mnemonics and CuTe's spellings are aliases.
 """
 
 
@@ -66,11 +67,12 @@ def vendor_table(vendor: str) -> str:
     rows = [
         (
             f"`{family}`",
-            listed(name for entry in entries for name in entry.types[1:3]) + ", block-scaled" * kind.endswith("scaled"),
+            listed(name for entry in entries for name in entry.types[1:3])
+            + " with block scales" * kind.endswith("scaled"),
             listed(entry.types[0] for entry in entries),
             shapes(entries),
             len(entries),
-            grades + "; model only" * (not entries[0].atom.bindings),
+            grades + "; model only" * (not entries[0].has_binding),
         )
         for (family, kind, grades), entries in groups.items()
     ]

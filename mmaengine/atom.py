@@ -156,7 +156,9 @@ class Atom:
 
     def check_block(self, block: int) -> None:
         if not 0 <= block < self.blocks:
-            raise ArgumentError(f"{self.name} has {self.blocks} block(s), counted from 0, so there is no block {block}.")
+            raise ArgumentError(
+                f"{self.name} has {self.blocks} block(s), counted from 0, so there is no block {block}."
+            )
 
     def check_lane(self, lane: int) -> None:
         if not 0 <= lane < self.lanes:

@@ -160,12 +160,12 @@ def get_arch(name: str | Architecture) -> Architecture:
     if arch is None:
         spellings = [spelling for known in architectures() for spelling in (known.name, *known.aliases)]
         raise UnknownNameError(
-            f"Unknown architecture {quote(str(name))}.{suggest(str(name), spellings)} Known: {', '.join(distinct(table))}. "
-            "Another chip needs a spec of its own, which `mmaengine probe` can find."
+            f"Unknown architecture {quote(str(name))}.{suggest(str(name), spellings)} "
+            f"Known: {', '.join(distinct(table))}. Another chip needs a spec, which `mmaengine probe` can find."
         )
     if arch.no_model:
         called = arch.name if name in (arch, arch.name) else f"{name} ({arch.name})"
-        raise UnsupportedError(f"There is no model of {called}: {arch.no_model.rstrip('.')}.")
+        raise UnsupportedError(f"{called} has no model. {arch.no_model}")
     return arch
 
 

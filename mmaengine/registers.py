@@ -1,6 +1,7 @@
 """Matrices to and from per-lane registers, and the instruction run on those registers.
 
-Registers are uint32 arrays of shape (..., lanes, registers). A multi-block atom's matrices are (..., blocks, rows, columns).
+Registers are uint32 arrays of shape (..., lanes, registers).
+A multi-block atom's matrices are (..., blocks, rows, columns).
 """
 
 import math
@@ -34,9 +35,9 @@ class _Wiring(NamedTuple):
 @lru_cache(256)
 def _wiring(layout: Layout) -> _Wiring:
     _, rows, columns = layout.extents
-    sources = np.full((layout.lanes, layout.registers * 32 // layout.slot_bits), -1, np.intp)
-    sources[:, : layout.slots] = np.maximum(layout.elements @ (rows * columns, columns, 1), -1)
-    sources = sources.ravel()
+    table = np.full((layout.lanes, layout.registers * 32 // layout.slot_bits), -1, np.intp)
+    table[:, : layout.slots] = np.maximum(layout.elements @ (rows * columns, columns, 1), -1)
+    sources = table.ravel()
     idle = np.flatnonzero(sources < 0)
     holders = np.argsort(sources, kind="stable")[len(idle) :].reshape(math.prod(layout.extents), -1)
     return _Wiring(np.maximum(sources, 0), idle, holders.T.copy())
@@ -58,8 +59,10 @@ def _pack_codes(codes: NDArray[Any], atom: Atom, role: str) -> NDArray[np.uint32
     if layout.offset_bits:
         slots <<= layout.offset_bits
     width = layout.slot_bits
-    while width < 8:
-        slots, width = slots[:, ::2] | slots[:, 1::2] * np.uint8(1 << width), 2 * width
+    while width < 8:  # join neighbours
+        pairs = np.ascontiguousarray(slots).view("<u2")
+        pairs |= pairs >> 8 - width
+        slots, width = pairs.astype(np.uint8), 2 * width
     return np.ascontiguousarray(slots).view("<u4").reshape(-1, layout.lanes, layout.registers)
 
 

@@ -1,7 +1,7 @@
 """mmaengine list"""
 
 import sys
-from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, get_args
 
 import typer
@@ -14,6 +14,7 @@ from ..spec.typed import unknown
 from .common import Arch, Json, print_json, print_table
 
 GRADES: tuple[Evidence, ...] = get_args(Evidence)
+Grades = tuple[tuple[str, Evidence], ...]  # by architecture
 
 
 def list_atoms(
@@ -30,22 +31,16 @@ def list_atoms(
     grade = None if evidence is None else evidence.strip().lower()
     if grade is not None and grade not in GRADES:
         raise UnknownNameError(unknown("grade of evidence", grade, GRADES))
-    found = [
-        (entry, grades)
-        for entry in catalog.entries(arch, vendor, family, type, pattern)
-        if (
-            grades := {
-                name: each.evidence
-                for name, each in entry.implementations.items()
-                if chosen in (None, name) and grade in (None, each.evidence)
-            }
-        )
-    ]
+    found = []
+    for entry in catalog.entries(arch, vendor, family, type, pattern):
+        grades = [(name, each.evidence) for name, each in entry.implementations.items() if chosen in (None, name)]
+        if grades := [pair for pair in grades if pair[1] == grade] if grade else grades:
+            found.append((entry, tuple(grades)))
     if json:
         print_json([_facts(entry, grades) for entry, grades in found])
     elif found:
         print_table(("atom", "family", "MxNxK", "D,A,B,C", "evidence"), (_row(*pair) for pair in found))
-        assumed = sum("assumed" in grades.values() for _, grades in found)
+        assumed = sum("assumed" in _evidence(grades) for _, grades in found)
         caveat = f" {assumed} are assumed: no source fixes their bits, so the hardware may differ." * bool(assumed)
         print(f"{len(found)} atom{'s' * (len(found) > 1)}.{caveat}", file=sys.stderr)
     else:
@@ -53,24 +48,27 @@ def list_atoms(
         raise typer.Exit(1)
 
 
-def _row(entry: Entry, grades: Mapping[str, Evidence]) -> tuple[str, ...]:
-    by_grade: dict[str, list[str]] = {}
-    for arch, grade in grades.items():
-        by_grade.setdefault(grade, []).append(arch)
-    evidence = "; ".join([f"{grade}: {' '.join(archs)}" for grade, archs in by_grade.items()])
+@cache
+def _evidence(grades: Grades) -> str:
+    present = [grade for grade in GRADES if any(given == grade for _, given in grades)]
+    return "; ".join(f"{grade}: {' '.join(arch for arch, given in grades if given == grade)}" for grade in present)
+
+
+def _row(entry: Entry, grades: Grades) -> tuple[str, ...]:
+    m, n, k = entry.shape
     caveat = "" if entry.has_binding else " (model only)"
-    return entry.name, entry.family, "{}x{}x{}".format(*entry.shape), ",".join(entry.types), evidence + caveat
+    return entry.name, entry.family, f"{m}x{n}x{k}", ",".join(entry.types), _evidence(grades) + caveat
 
 
-def _facts(entry: Entry, grades: Mapping[str, Evidence]) -> dict[str, Any]:
+def _facts(entry: Entry, grades: Grades) -> dict[str, Any]:
     return {
         "name": entry.name,
-        "vendor": entry.implementations[next(iter(grades))].architecture.vendor,
+        "vendor": entry.implementations[grades[0][0]].architecture.vendor,
         "family": entry.family,
         "shape": entry.shape,
         "types": entry.types,
         "blocks": entry.blocks,
         "scale_block": entry.scale_block,
-        "evidence": grades,
+        "evidence": dict(grades),
         "model_only": not entry.has_binding,
     }

@@ -28,7 +28,7 @@ _FORMAT_ALIASES = {
 
 @lru_cache(1024)
 def fold(name: str) -> str:
-    """What is left of a name when case, spaces, - and _ do not count: `sm_90` is `SM90`, and `RTX 4090` is `rtx4090`."""
+    """A name without case, spaces, - and _, so that `sm_90` is `SM90`."""
     return re.sub(r"[\s_-]+", "", name).lower()
 
 
@@ -42,6 +42,7 @@ class Definitions:
             self.formats.setdefault(fold(str(fmt.dtype_name)), fmt)
         self.formats |= {alias: BUILTIN_FORMATS[name] for alias, name in _FORMAT_ALIASES.items()}
         self.models: dict[str, ModelRecord] = {}
+        self._type_names: dict[tuple[Text, ...], tuple[str, ...]] = {}
         self._implementations: dict[tuple[int, int], tuple[dict[str, Implementation], Any, Any]] = {}
 
     def copy(self) -> "Definitions":
@@ -50,18 +51,22 @@ class Definitions:
         return twin
 
     def add_architecture(self, node: Node, report: Report) -> None:
-        if record := _read(node, ArchitectureRecord, "The architecture", self.architectures, report):
-            names = (tuple(map(str, texts)) for texts in (record.aliases, record.prefixes, record.targets))
+        if record := _read(node, ArchitectureRecord, "the architecture", self.architectures, report):
             arch = Architecture(
-                record.name.lower(), record.vendor.lower(), *names, record.no_model and str(record.no_model)
-            )  # type: ignore[arg-type, call-arg]
+                record.name.lower(),
+                record.vendor.lower(),
+                tuple(map(str, record.aliases)),
+                tuple(map(str, record.prefixes)),
+                tuple(map(str, record.targets)),
+                record.no_model and str(record.no_model),
+            )
             for spelling in (record.name, *record.aliases):
                 _define(self.architectures, spelling, arch, "architecture", report)
             for target in record.targets:  # a variant of a known chip may share its compiler target
                 self.architectures.setdefault(fold(target), arch)
 
     def add_format(self, node: Node, report: Report) -> None:
-        if record := _read(node, FormatRecord, "The format", self.formats, report):
+        if record := _read(node, FormatRecord, "the format", self.formats, report):
             kind = FloatFormat if isinstance(record, FloatRecord) else IntFormat
             if fold(record.name) in self.formats:
                 _define(self.formats, record.name, record, "type", report)
@@ -71,14 +76,19 @@ class Definitions:
                 self.formats[fold(record.name)] = kind(**asdict(record) | {"name": record.name.lower()})
 
     def add_model(self, node: Node, report: Report) -> None:
-        if record := _read(node, ModelRecord, "The model", self.models, report):
+        if record := _read(node, ModelRecord, "the model", self.models, report):
             graded = ModelRecord(
                 record.name.lower(), record.arithmetic, self._by_arch(record.evidence, report), str(record.note)
             )
             _define(self.models, record.name, graded, "model", report)
 
-    def format(self, name: Text, report: Report) -> Format:
+    def format(self, name: str, report: Report) -> Format:
         return self.formats.get(name) or _find(self.formats, name, "type", report)
+
+    def type_names(self, names: tuple[Text, ...], report: Report) -> tuple[str, ...]:
+        if names not in self._type_names:
+            self._type_names[names] = tuple(self.format(name, report).name for name in names)
+        return self._type_names[names]
 
     def _by_arch(self, table: dict[Text, Any], report: Report) -> dict[str, Any]:
         """`table` with canonical architecture names for keys."""
@@ -95,8 +105,10 @@ class Definitions:
     ) -> dict[str, Implementation]:
         """An atom's `arithmetic` and `evidence`, resolved. Members of a family share the result."""
         key = (id(arithmetic), id(evidence))
-        if key in self._implementations or arithmetic is INVALID:
-            return self._implementations.get(key, [{}])[0]
+        if known := self._implementations.get(key):
+            return known[0]
+        if arithmetic is INVALID:
+            return {}
         found = {}
         models = {name: _find(self.models, name, "model", report) for name in arithmetic.values()}
         names = self._by_arch(arithmetic, report)
@@ -118,7 +130,8 @@ class Definitions:
             else:
                 report.add(
                     name,
-                    f"Nothing says how we know that {arch} computes as {model.name}. Add `evidence: {{{arch}: assumed}}`, or a better grade, to the model or the atom.",
+                    f"Nothing says how we know that {arch} computes as {model.name}. "
+                    f"Add `evidence: {{{arch}: assumed}}`, or a better grade, to the model or the atom.",
                 )
         self._implementations[key] = (found, arithmetic, evidence)  # the tables are kept so that their ids stay theirs
         return found
@@ -148,7 +161,7 @@ def _define(table: dict[str, Any], name: Text, value: Any, what: str, report: Re
         )
 
 
-def _find(table: dict[str, Any], name: Text, what: str, report: Report) -> Any:
+def _find(table: dict[str, Any], name: str, what: str, report: Report) -> Any:
     if fold(name) not in table:
         report.add(name, unknown(what, name, distinct(table)))
     return table.get(fold(name), INVALID)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..atom import Atom, Implementation, Operand, Shape
 from ..layout import AXES, Layout
-from .family import Family, Row
+from .family import Family
 from .layouts import LayoutError, parse_layout
 from .records import LayoutRecord, OperandRecord
 from .source import Text
@@ -18,16 +18,16 @@ if TYPE_CHECKING:
 class Entry:
     """Has an Atom's `name`, `family`, `shape`, `blocks`, `lanes`, `types`, `scale_block`, `aliases` and `archs`."""
 
-    def __init__(self, family: Family, member: Row, definitions: "Definitions") -> None:
+    def __init__(self, family: Family, member: int, definitions: "Definitions") -> None:
         self.source, self._member, self.definitions = family, member, definitions
-        self.name: Text = self.field("name")
+        self.name: Text = family["name"][member]
         self._bound: dict[str, Atom] = {}
 
     def __repr__(self) -> str:
         return f"<Entry {self.name}>"
 
     def field(self, name: str) -> Any:
-        return self.source.field(name, self._member)
+        return self.source[name][self._member]
 
     def node(self, name: str) -> Any:
         """Where a field is written."""
@@ -54,15 +54,15 @@ class Entry:
     def aliases(self) -> tuple[Text, ...]:
         return self.field("aliases")
 
-    @cached_property
+    @property
     def archs(self) -> tuple[str, ...]:
         return tuple(self.implementations)
 
-    @cached_property
+    @property
     def types(self) -> tuple[str, ...]:
         """The type names of D, A, B and C."""
         a, b, c, d = map(self.field, "abcd")
-        return tuple(self.definitions.format(record.type, self.source.report).name for record in (d or c, a, b, c))
+        return self.definitions.type_names(((d or c).type, a.type, b.type, c.type), self.source.report)
 
     @property
     def scale_block(self) -> int | None:
@@ -76,11 +76,11 @@ class Entry:
     def has_binding(self) -> bool:
         return any(self.field("binding").values())
 
-    @cached_property
+    @property
     def implementations(self) -> dict[str, Implementation]:
         return self.definitions.implementations(self.field("arithmetic"), self.field("evidence"), self.source.report)
 
-    @cached_property
+    @property
     def default_arch(self) -> str:
         """The architecture that the name's prefix means, or else the first."""
         return self.arch_by_prefix(self.name) or self.archs[0]
@@ -105,21 +105,16 @@ class Entry:
                 operands[f"scale_{role}"] = self._operand(f"scale_{role}", record)
         return operands
 
-    def _operand(self, role: str, record: OperandRecord) -> Operand:
+    def _operand(self, role: str, record: Any) -> Operand:
         if record is INVALID:
-            return INVALID
-        fmt = self.definitions.format(record.type, self.source.report)
+            return record
+        fmt: Any = self.definitions.format(record.type, self.source.report)
         layout = record.layout
-        placed = (
-            self._layout(role, layout, 1 if fmt is INVALID else fmt.bits)
-            if isinstance(layout, LayoutRecord)
-            else layout
-        )
-        return (
-            INVALID
-            if fmt is INVALID or placed is INVALID
-            else Operand(fmt, placed, record.carrier and str(record.carrier))
-        )
+        if isinstance(layout, LayoutRecord):
+            layout = self._layout(role, layout, 1 if fmt is INVALID else fmt.bits)
+        if fmt is INVALID or layout is INVALID:
+            return INVALID
+        return Operand(fmt, layout, record.carrier and str(record.carrier))
 
     def _layout(self, role: str, record: LayoutRecord, bits: int) -> Layout:
         if INVALID in (self.field("shape"), self.lanes):

@@ -2,7 +2,8 @@
 
 import math
 import re
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Any
 
 from .faults import FaultySpecError, Report, fault_at, quote
@@ -53,8 +54,8 @@ def substitute(node: Node, row: Row, report: Report) -> Any:
         return table
     if "$" not in node:
         return node
-    name, spelling, _ = (_split(node)[1] or [("", "", "")])[0]
-    return row[name] if spelling == node and name in row else _fill(node, row, report)
+    whole = node.strip("${}") if _PLACEHOLDER.fullmatch(node) else ""
+    return row[whole] if whole in row else _fill(node, row, report)
 
 
 def _fill(node: Text, row: Row, report: Report) -> Text:
@@ -100,12 +101,15 @@ def _rows(factor: Node, report: Report) -> list[Table]:
     return [row for row in rows if row.keys() == rows[0].keys()]
 
 
-class Family:
-    """An entry of `atoms`. A field is filled in and typed when first asked for, once for all members that share it."""
+class Family(dict[str, list[Any]]):
+    """An entry of `atoms`. For each field of AtomRecord it lists the members' typed values, or INVALID.
+
+    A field is filled in when it is first asked for, and only once for all members that agree on what it uses.
+    """
 
     def __init__(self, node: Node, report: Report) -> None:
         self.node, self.report = node, report
-        self.template = fields_of(node, type_info(AtomRecord), "The atom", report, ("for",))
+        self.template = fields_of(node, type_info(AtomRecord), "the atom", report, ("for",))
         loop = self.template.pop("for", Text())
         self.factors = [_rows(factor, report) for factor in items_of(loop)]
         self.size = math.prod(map(len, self.factors))
@@ -113,8 +117,6 @@ class Family:
         for name in (name for rows in self.factors if rows for name in rows[0]):
             if self._names.setdefault(name, name) is not name:
                 report.add(name, f"Two factors of `for` define {quote(name)}. Rename one.")
-        self._depends = {key: tuple(names_in(value) & self._names.keys()) for key, value in self.template.items()}
-        self._values: dict[tuple[Any, ...], tuple[Any, Row]] = {}
 
     def weight(self) -> int:
         """A bound on the work of filling in every member."""
@@ -122,7 +124,8 @@ class Family:
             sum(map(weight, self.template.values())) + sum(max(map(weight, rows), default=0) for rows in self.factors)
         )
 
-    def members(self) -> list[Row]:
+    @cached_property
+    def _members(self) -> list[Row]:
         members: list[Row] = [{}] if self.size else []
         for rows in self.factors:
             open_names = [[name for name, value in row.items() if names_in(value)] for row in rows]
@@ -151,14 +154,15 @@ class Family:
                     nodes += [row[used] for rows in self.factors for row in rows if used in row]
         return starts
 
-    def field(self, name: str, member: Row) -> Any:
-        """The typed value of one of AtomRecord's fields, or INVALID."""
-        key = (name, *map(id, map(member.__getitem__, self._depends.get(name, ()))))
-        if known := self._values.get(key):
-            return known[0]
-        if name in self.template:
-            value = convert(substitute(self.template[name], member, self.report), _FIELDS[name].type, name, self.report)
-        else:
-            value = default_of(_FIELDS[name])
-        self._values[key] = (value, member)  # the member is kept so that the ids stay its own
-        return value
+    def __missing__(self, name: str) -> list[Any]:
+        members = self._members
+        if name not in self.template:
+            return self.setdefault(name, [default_of(_FIELDS[name])] * len(members))
+        node, info = self.template[name], _FIELDS[name].type
+        used = [map(id, map(itemgetter(each), members)) for each in names_in(node) & self._names.keys()]
+        cases = list(zip(*used, strict=True)) if used else [()] * len(members)
+        values = {
+            case: convert(substitute(node, member, self.report), info, name, self.report)
+            for case, member in dict(zip(cases, members, strict=True)).items()
+        }
+        return self.setdefault(name, list(map(values.__getitem__, cases)))

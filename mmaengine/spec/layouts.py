@@ -48,14 +48,18 @@ def _coverage_faults(digits: list[Digit], extents: dict[Axis, int], overhang: bo
     """Axes are independent, so each element has one owner if each index of each axis is reached once."""
     faults = []
     for axis, extent in extents.items():
-        reached, span = [0], 1
-        fix = ""
-        for size, _, stride in sorted((d for d in digits if d.axis == axis and d.size > 1), key=lambda d: d.stride):
-            reached = [start + step * stride for start in reached for step in range(size)]
-            if stride != span and not fix:
-                fix = f"The digit {Digit(size, axis, stride)} probably needs stride {span}"
-            span *= size
+        moving = sorted((d for d in digits if d.axis == axis and d.size > 1), key=lambda digit: digit.stride)
+        span, fix = 1, ""
+        for digit in moving:
+            if digit.stride != span and not fix:
+                fix = f"The digit {digit} probably needs stride {span}"
+            span *= digit.size
+        if not fix and (span == extent or (span > extent and overhang)):
+            continue
         fix = fix or f"The sizes of the {axis} digits multiply to {span}, and {axis} is {extent}"
+        reached = [0]
+        for size, _, stride in moving:
+            reached = [start + step * stride for start in reached for step in range(size)]
         owners = Counter(reached)
         unheld = [index for index in range(extent) if not owners[index]]
         shared = [index for index in range(extent) if owners[index] > 1]
@@ -103,7 +107,8 @@ def parse_layout(
     layout = Layout(lane_digits, slot_digits, axes, extents, slot_bits, record.offset_bits)
     if layout.lanes != lanes:
         faults.append(
-            f"the sizes under `lane` multiply to {layout.lanes}, but the atom has {lanes} lanes. Lanes that repeat data are `copy`, and idle ones `pad`"
+            f"the sizes under `lane` multiply to {layout.lanes}, but the atom has {lanes} lanes. "
+            "Lanes that repeat data are `copy`, and idle ones `pad`"
         )
     if record.offset_bits + bits > slot_bits:
         faults.append(f"{bits} bits at offset {record.offset_bits} do not fit a slot of {slot_bits}. Raise slot_bits")

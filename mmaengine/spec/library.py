@@ -46,14 +46,13 @@ class _Shelf:
     def archs(self) -> set[str] | None:
         """Its atoms' architectures, or None if it takes expansion to know."""
         tables = [family.template.get("arithmetic") for family in self.families]
-        if not all(isinstance(table, Table) for table in tables):
-            return None
-        found = [self.definitions.architectures.get(fold(name)) for table in tables for name in table or ()]
+        names = [name for table in tables for name in (table if isinstance(table, Table) else ["$"])]
+        found = [self.definitions.architectures.get(fold(name)) for name in names]
         return {arch.name for arch in found if arch} if all(found) else None
 
     @cached_property
     def entries(self) -> list[Entry]:
-        return [Entry(family, member, self.definitions) for family in self.families for member in family.members()]
+        return [Entry(family, member, self.definitions) for family in self.families for member in range(family.size)]
 
     @cached_property
     def named(self) -> dict[str, Entry]:
@@ -154,7 +153,7 @@ def _documents(files: Mapping[Path, bytes], report: Report) -> list[dict[str, No
     for path, content in files.items():
         try:
             for node in parse(str(path), content, report):
-                documents.append(sections := fields_of(node, info, "The spec", report))
+                documents.append(sections := fields_of(node, info, "the spec", report))
                 if "version" in sections:
                     convert(sections["version"], info.fields[0].type, "For this mmaengine, version", report)
         except FaultySpecError as error:

@@ -3,13 +3,16 @@
 import re
 
 from ..arithmetic import Arithmetic
+from ..errors import suggest
 from ..formats import FloatFormat
 from .definitions import distinct
 from .entry import Entry
-from .family import OPERANDS, names_in
-from .faults import Report
+from .family import names_in
+from .faults import Report, quote
 from .records import AtomRecord
 from .typed import INVALID, unknown
+
+LANGUAGES = ("ptx", "hip", "opencl")  # any other is only shown
 
 
 def lint(entry: Entry, report: Report) -> None:
@@ -24,10 +27,7 @@ def lint(entry: Entry, report: Report) -> None:
     if "name" in sound:
         _check_name(entry, sound, typed, report)
     if "binding" in sound:
-        for statement in entry.field("binding").values():
-            for name in sorted(names_in(statement) - operands.keys()):
-                known = [role for role in OPERANDS if role in operands]
-                report.add(statement, f"In the binding: {unknown('$ name', name, known)} Write $$ for a dollar sign.")
+        _check_bindings(entry, set(operands), report)
     if not (typed and "shape" in sound):
         return
     scale = formats.get("scale")
@@ -38,6 +38,21 @@ def lint(entry: Entry, report: Report) -> None:
         with report.catching(entry.node("arithmetic"), f"The model {name} does not fit this atom: ", f"fit {name}"):
             Arithmetic(
                 model, formats["a"], formats["b"], formats["c"], formats["d"], entry.shape.k, scale, entry.scale_block
+            )
+
+
+def _check_bindings(entry: Entry, roles: set[str], report: Report) -> None:
+    for language, statement in entry.field("binding").items():
+        if language not in LANGUAGES and (near := suggest(language, LANGUAGES)):
+            report.add(language, f"No backend reads a binding in {quote(language)}.{near}")
+        used = names_in(statement)
+        for name in sorted(used - roles):
+            report.add(
+                statement, f"In the binding: {unknown('$ name', name, sorted(roles))} Write $$ for a dollar sign."
+            )
+        if statement and not used - roles and (unused := sorted({"a", "b", "d"} - used)):
+            report.add(
+                statement, f"The binding never uses ${' or $'.join(unused)}. Write $d, $a, $b and $c for the operands."
             )
 
 

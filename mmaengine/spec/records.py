@@ -20,7 +20,7 @@ Identifier = Annotated[
     str, _text(r"[A-Za-z_][A-Za-z0-9_]{0,99}", "up to 100 letters, digits and _, not led by a digit")
 ]
 Word = Annotated[str, _text(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,99}", "up to 100 letters, digits and _ . + -")]
-Alias = Annotated[str, _text(r"[ -~]{0,200}", "up to 200 printable ASCII characters")]
+Alias = Annotated[str, _text(r"[ -#%-~]{0,200}", "up to 200 printable ASCII characters other than $")]
 Prose = Annotated[str, _text(r"[^\x00-\x08\x0b-\x1f\x7f-\x9f]*", "text without control characters")]
 Digits = Annotated[str, _text(r"[^\x00-\x08\x0b-\x1f]{0,200}", "up to 200 characters of digits such as 4:2k 8:m")]
 Extent = Annotated[int, Meta(ge=1, le=MAX_EXTENT)]

@@ -17,8 +17,11 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # with every alias written out
 
+_TOO_DEEP = f"Lists and mappings nest more than {MAX_DEPTH} deep, which is the limit."
+
 
 class Text(str):
+    __slots__ = ("mark",)
     mark: Any
 
 
@@ -30,7 +33,9 @@ class Items(list["Node"]):
     mark: Any
 
 
-class Table(dict[Text, "Node"]):
+class Table(dict[Any, "Node"]):
+    """Its keys are Text."""
+
     mark: Any
 
 
@@ -97,7 +102,7 @@ class _Composer:
             self.values += values
             self.deepest += height
         if self.deepest > MAX_DEPTH:
-            raise _fatal(event, f"Lists and mappings nest more than {MAX_DEPTH} deep, which is the limit.")
+            raise _fatal(event, _TOO_DEEP)
         if self.values > MAX_VALUES:
             raise _fatal(event, f"With its aliases written out, the file passes the limit of {MAX_VALUES:,} values.")
         if kind is not yaml.AliasEvent:
@@ -154,8 +159,7 @@ def parse(name: str, content: bytes, report: Report) -> list[Node]:
             return documents
         line, message = 0, "The file is empty. A spec starts with `version: 1`."
     except yaml.MarkedYAMLError as error:
-        assert error.problem_mark
-        line, message = error.problem_mark.line, _explain_syntax(error)
+        line, message = getattr(error.problem_mark, "line", 0), _explain_syntax(error)
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position)
         message = f"This is not YAML text ({error.reason}). Save the file as UTF-8."
@@ -166,8 +170,10 @@ def parse(name: str, content: bytes, report: Report) -> list[Node]:
 
 def _explain_syntax(error: yaml.MarkedYAMLError) -> str:
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    if "depth" in str(error.problem):
+        return _TOO_DEEP
     if "flow" in context:
         fix = "Close the bracket, or quote the text: inside [] and {}, so must be any text that has ${NAME} or a comma."
     else:
-        fix = "Indent with spaces, not tabs, line up the keys, and quote text that has ': ' or starts with a symbol."
+        fix = "Use plain spaces, not tabs or no-break ones; line up the keys; quote text with ': ' or a leading symbol."
     return f"Bad YAML: {error.problem}{context}. {fix}"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -16,14 +16,20 @@ INVALID: Any = object()  # in place of a value whose fault has been reported
 
 _INTEGER = re.compile(r"(?P<decimal>[+-]?[0-9]{1,20})(\.0*)?|0x(?P<hex>[0-9a-f]{1,16}(_[0-9a-f]{1,16}){0,3})")
 
+_compile = cache(re.compile)
 type_info: Callable[[Any], Any] = cache(types.type_info)
 
 
 def unknown(what: str, given: str, known: Iterable[str]) -> str:
     """Says that a name is unknown, with the near ones and, where they are few, all."""
-    known = list(known)
-    choices = f" Choose from {', '.join(known)}." if 0 < len(known) <= 24 else ""
-    return f"Unknown {what} {quote(given)}.{suggest(given, known) or ''}{choices}"
+    return _unknown(what, given, tuple(known))
+
+
+@lru_cache(256)  # every member of a family may repeat one mistake
+def _unknown(what: str, given: str, known: tuple[str, ...]) -> str:
+    near = suggest(given, known)
+    choices = f" Choose from {', '.join(known)}." if known and len(known) <= (8 if near else 24) else ""
+    return f"Unknown {what} {quote(given)}.{near}{choices}"
 
 
 def _fold(text: str) -> str:
@@ -47,7 +53,7 @@ def fields_of(node: Node, info: Any, label: str, report: Report, extra: tuple[st
         elif ":" in key:
             report.add(
                 key,
-                f"Unknown key {quote(key)} in {label}. Put a space after a key's colon, and none but spaces between digits.",
+                f"Unknown key {quote(key)} in {label}. Put a space after a key's colon, and no comma between digits.",
             )
         else:
             report.add(key, f"In {label}: {unknown('key', key, known)}")
@@ -73,7 +79,7 @@ def convert(node: Node, info: Any, label: str, report: Report) -> Any:
     if isinstance(info, types.Metadata):
         if not isinstance(info.type, types.StrType):
             return convert(node, info.type, label, report)
-        if isinstance(node, Text) and re.fullmatch(info.type.pattern or ".*", text := node.strip()):
+        if isinstance(node, Text) and _compile(info.type.pattern or ".*").fullmatch(text := node.strip()):
             return node if text == node else marked(Text(text), node.mark)
         return _mismatch(node, info, label, report)
     if isinstance(info, types.StructType):
@@ -97,7 +103,8 @@ def items_of(node: Node) -> list[Node]:
 def _scalar(node: Text, info: Any) -> Any:
     text = _fold(node)
     if isinstance(info, types.LiteralType):
-        return next((value for value in info.values if _fold(str(value)) == text), INVALID)
+        number = _scalar(node, types.IntType())
+        return next((value for value in info.values if value == number or _fold(str(value)) == text), INVALID)
     if isinstance(info, types.BoolType):
         return {"true": True, "yes": True, "false": False, "no": False}.get(text, INVALID)
     if isinstance(info, types.IntType) and (match := _INTEGER.fullmatch(node.strip().lower())):

@@ -17,7 +17,7 @@ class CuteLayout(NamedTuple):
 
 
 class LinearLayout(NamedTuple):
-    """The arguments of Triton's `DistributedLinearLayout`: for each bit of an index, the element that it alone gives."""
+    """The arguments of Triton's `DistributedLinearLayout`: the element that each bit of an index gives."""
 
     reg_bases: list[list[int]]
     lane_bases: list[list[int]]
