@@ -118,6 +118,11 @@ def check_specs(*paths: PathLike) -> list[Atom]:
     return [entry.atom for content in _read_all(paths).values() for entry in library.defined_by(content)]
 
 
+def spec_paths() -> list[Path]:
+    """The users' files that are loaded."""
+    return list(_current().files)
+
+
 def generation() -> int:
     """A number that changes whenever the catalogue does, for callers' caches."""
     return _current().generation

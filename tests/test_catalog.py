@@ -114,7 +114,7 @@ def test_loading_twice_is_harmless_and_edits_are_taken_up(tmp_path):
     path.write_text(text)
     first, generation = load_specs(path), catalog.generation()
     assert load_specs(tmp_path) == load_specs(EXAMPLES / "acme.yaml") == first
-    assert catalog.generation() == generation
+    assert (catalog.generation(), catalog.spec_paths()) == (generation, [path.resolve()])
     path.write_text(text.replace("group: 4", "group: 8"))
     load_specs(path)
     assert get_atom(ACME_ATOM).arithmetic.model.group == 8
