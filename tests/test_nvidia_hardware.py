@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 import mmaengine
-from mmaengine import catalog
+from mmaengine import catalog, samples
 from mmaengine.backends import Job, get_backend
 from mmaengine.backends.nvidia import pipeline
 from mmaengine.errors import BackendError, UnsupportedError
-from mmaengine.formats import IntFormat
 
 NVIDIA = get_backend("nvidia")
 try:
@@ -44,26 +43,9 @@ SAMPLE = [
 ]
 
 
-def draw(fmt, shape, rng):
-    """Codes of finite, varied values with a few arbitrary ones. Half of the s32 values lie near the limits."""
-    noise = rng.integers(0, 1 << fmt.bits, shape, fmt.code_dtype)
-    if isinstance(fmt, IntFormat):
-        near = (
-            np.uint32(1 << 31) + (noise.view(np.int32) >> rng.integers(12, 26, shape)).astype(np.uint32)
-            if fmt.bits == 32
-            else noise
-        )
-        return np.where(rng.random(shape) < 0.5, noise, near)
-    values = (rng.normal(size=shape) * 2.0 ** rng.integers(-3, 3, shape)).astype(fmt.dtype).view(fmt.code_dtype)
-    return np.where(rng.random(shape) < 0.02 / max(shape[1:]), noise, values)
-
-
 def draw_job(atom, batch, m, n, k):
-    rng = np.random.default_rng([batch, m, n, k])
-    shapes = {"a": (m, k), "b": (k, n), "c": (m, n)}
-    if atom.scale_block:
-        shapes |= {"scale_a": (m, -(-k // atom.scale_block)), "scale_b": (-(-k // atom.scale_block), n)}
-    return Job(atom, **{role: draw(atom.operands[role].format, (batch, *shape), rng) for role, shape in shapes.items()})
+    """Long sums of the hardest inputs all end as NaN, so those go only to large batches."""
+    return samples.sample(atom, batch, "mixed" if batch > 8 else samples.kinds(atom)[0], [m, n, k], (m, n, k))
 
 
 def upload(job, arrange=cupy.asarray):
@@ -93,7 +75,7 @@ def batch_inside(codes):
 @pytest.mark.parametrize("name", NAMES)
 def test_tiles_and_registers(name):
     atom = catalog.get_atom(name, ARCH)
-    job = draw_job(atom, 9 * atom.blocks, *atom.shape)
+    job = draw_job(atom, 41 * atom.blocks, *atom.shape)
     assert_matches_model(job)
     if atom.family != "wmma" and not atom.scale_block and atom.blocks == 1:
         a, b, c = (mmaengine.from_bits(codes, type) for codes, type in zip(job[1:4], atom.types[1:], strict=True))
@@ -107,7 +89,7 @@ def test_tiles_and_registers(name):
 def test_gemm_with_tails(name):
     atom = catalog.get_atom(name, ARCH)
     if atom.types[0] == atom.types[3]:
-        assert_matches_model(draw_job(atom, 2, 80, 48, 5 * atom.shape.k + 16))
+        assert_matches_model(draw_job(atom, 10, 80, 48, 5 * atom.shape.k + 16))
 
 
 @pytest.mark.parametrize("arrange", [column_major, misaligned, backwards_with_gaps, batch_inside])
@@ -118,7 +100,9 @@ def test_any_strides(name, arrange):
     assert_matches_model(draw_job(atom, 3, 72, 40, 176), arrange)
 
 
-@pytest.mark.parametrize("size", [(1, 1, 1, 1), (5, 1, 1, 333), (1, 1, 131, 70), (2, 67, 1, 9), (40, 131, 133, 35)])
+@pytest.mark.parametrize(
+    "size", [(1, 1, 1, 1), (5, 1, 1, 333), (1, 1, 131, 70), (2, 67, 1, 9), (40, 131, 133, 35), (9, 30, 19, 31)]
+)
 @pytest.mark.parametrize("name", SAMPLE)
 def test_odd_sizes(name, size):
     assert_matches_model(draw_job(catalog.get_atom(name, ARCH), *size))
@@ -144,9 +128,10 @@ def test_shared_operands_and_no_c(name):
 @pytest.mark.parametrize("name", [name for name in SAMPLE if "_64x" in name])
 def test_every_pipeline_plan_equals_the_general_kernel(name, plan, monkeypatch):
     monkeypatch.setattr(pipeline, "choose_plan", lambda *_: plan)
+    monkeypatch.setattr(pipeline, "_prepare", pipeline._prepare.__wrapped__)
     atom = catalog.get_atom(name, ARCH)
     for size, arrange in [
-        ((3, 1608, 1800, 592), cupy.asarray),
+        ((2, 1608, 1544, 336), cupy.asarray),
         ((2, 328, 520, 1040), column_major),
         ((1, 389, 517, 71), cupy.asarray),
     ]:
@@ -165,6 +150,14 @@ def test_more_than_2_to_the_32_elements(name):
     corner = NVIDIA.multiply(upload(job))[:, -40:, -40:].get()
     cupy.get_default_memory_pool().free_all_blocks()
     np.testing.assert_array_equal(corner, get_backend("cpu").multiply(Job(atom, job.a[:, -40:], job.b[..., -40:])))
+
+
+def test_voltas_layouts_on_sums_that_any_chip_gets_exactly():
+    """Later chips run this instruction without tensor cores, and so round otherwise, but from the same registers."""
+    for atom in catalog.atoms(pattern="SM70_8x8x4_*"):
+        assert_matches_model(samples.sample(atom, 7, "order_independent"))
+        if atom.types[0] == atom.types[3]:
+            assert_matches_model(samples.sample(atom, 7, "order_independent", shape=(11, 9, 10)))
 
 
 def test_threads_with_streams_of_their_own():

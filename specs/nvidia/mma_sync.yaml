@@ -164,7 +164,7 @@ atoms:
 - name: SM120_16x8x64_F32E2M1E2M1F32_$SCALING
   for:
   - [{SCALING: MX, kind: mxf4, ts: ue8m0, block: 32, vector: 2X},
-     {SCALING: MX16, kind: mxf4nvf4, ts: ue8m0, block: 16, vector: 4X},
+     {SCALING: MX16, kind: mxf4nvf4, ts: ue8m0, block: 16, vector: 4X},  # CUDA 13.0 does not yet assemble it
      {SCALING: NV, kind: mxf4nvf4, ts: ue4m3, block: 16, vector: 4X}]
   - [{K: 64, tc: f32, OP: "mma.sync.aligned.m16n8k64.row.col.kind::$kind.block_scale.scale_vec::$vector.f32.e2m1.e2m1.f32.$ts"}]
   <<: *sync

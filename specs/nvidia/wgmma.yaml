@@ -54,10 +54,10 @@ atoms:
   - {N: [8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256]}
   - [{TA: S8, ta: s8}, {TA: U8, ta: u8}]
   - [{TB: S8, tb: s8}, {TB: U8, tb: u8}]
-  - [{SAT: "", sat: "", model: nvidia_wrap}, {SAT: _SATURATE, sat: .satfinite, model: nvidia_saturate}]
+  - [{SAT: "", TN: "", sat: "", model: nvidia_wrap}, {SAT: _SATURATE, TN: _TN, sat: .satfinite, model: nvidia_saturate}]
   - [{K: 32, tc: s32, OP: "wgmma.mma_async.sync.aligned.m64n${N}k32$sat.s32.$ta.$tb"}]
   <<: *wgmma
-  aliases: [$OP, "SM90_64x${N}x32_S32$TA${TB}_SS_TN$SAT", "SM90_64x${N}x32_S32$TA${TB}_RS_TN$SAT"]
+  aliases: [$OP, "SM90_64x${N}x32_S32$TA${TB}_SS$TN$SAT", "SM90_64x${N}x32_S32$TA${TB}_RS$TN$SAT"]
   a: *a8
   arithmetic: {sm90: $model}
   binding: {ptx: "$OP $d, $a, $b, 1;"}

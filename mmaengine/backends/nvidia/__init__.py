@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from ... import catalog
-from ...atom import Architecture, Atom
+from ...atom import Atom
 from ...errors import BackendError, UnknownNameError, UnsupportedError, suggest
 from ..base import Array, Backend, Device, Job
 from ..cupy_runtime import Gpu, Kernel, current_gpu, import_cupy
@@ -15,12 +15,12 @@ KERNELS = ("mma", "gemm", "registers")
 
 
 @cache
-def _identify(gpu: Gpu, generation: int) -> tuple[Architecture, str]:
-    """The GPU's architecture, and the target to compile for: sm_90a rather than sm_90, for wgmma."""
+def _identify(gpu: Gpu, generation: int) -> tuple[Gpu, Device]:
+    """The GPU with the target to compile for (sm_90a rather than sm_90, for wgmma), and its description."""
     for architecture in catalog.architectures():
         for target in (f"{gpu.target}a", gpu.target):
             if target in architecture.targets:
-                return architecture, target
+                return gpu._replace(target=target), Device(gpu.name, architecture.name, gpu.driver, gpu.toolkit)
     raise BackendError(
         f"{gpu.name} is an {gpu.target} chip, which no spec describes. Declare an architecture with that target in a "
         "spec of your own, or run a known architecture's model with backend gpu."
@@ -28,7 +28,7 @@ def _identify(gpu: Gpu, generation: int) -> tuple[Architecture, str]:
 
 
 @cache
-def _check(atom: Atom, arch: str, device_name: str) -> None:
+def _check(atom: Atom, arch: str | None, device_name: str) -> None:
     fragments(atom)
     if atom.arch != arch:
         native = f"Leave out arch= to run it as {arch}, or use" if arch in atom.archs else "Use"
@@ -44,13 +44,12 @@ def _registers_source(atom: Atom) -> str:
 
 
 @cache
-def _registers_kernel(ordinal: int, target: str, atom: Atom) -> Kernel:
-    return Kernel(_registers_source(atom), ENTRY, target=target)
+def _registers_kernel(gpu: Gpu, atom: Atom) -> Kernel:
+    return Kernel(_registers_source(atom), ENTRY, target=gpu.target)
 
 
-def _current() -> tuple[Gpu, Architecture, str]:
-    gpu = current_gpu("nvidia")
-    return gpu, *_identify(gpu, catalog.generation())
+def _current() -> tuple[Gpu, Device]:
+    return _identify(current_gpu("nvidia"), catalog.generation())
 
 
 class NvidiaBackend(Backend):
@@ -59,24 +58,24 @@ class NvidiaBackend(Backend):
     hardware = True
 
     def device(self) -> Device:
-        gpu, architecture, _ = _current()
-        return Device(gpu.name, architecture.name, gpu.driver, gpu.toolkit)
+        return _current()[1]
 
     def check(self, atom: Atom) -> None:
-        gpu, architecture, _ = _current()
-        _check(atom, architecture.name, gpu.name)
+        device = self.device()
+        _check(atom, device.arch, device.name)
 
     def multiply(self, job: Job) -> Array:
-        gpu, _, target = _current()
-        shape = (*job.a.shape[:2], job.b.shape[2])
-        d = import_cupy("nvidia").empty(shape, job.atom.operands["d"].format.code_dtype)
-        (pipeline if pipeline.suits(job) else tiles).multiply(gpu, target, job, d)
+        gpu, (batch, m, k), n = _current()[0], job.a.shape, job.b.shape[2]
+        d = import_cupy("nvidia").ndarray((batch, m, n), job.atom.operands["d"].format.code_dtype)
+        if atom := pipeline.route(job.atom, batch, m, n, k):
+            tiles.multiply(gpu, job if atom is job.atom else job._replace(atom=atom), d)
+        else:
+            pipeline.multiply(gpu, job, d)
         return d
 
     def run_registers(self, atom: Atom, registers: Mapping[str, Array]) -> Array:
         """wgmma's B, which is not in registers, is given as (batch, k, n) codes."""
-        gpu, _, target = _current()
-        cupy, kernel = import_cupy("nvidia"), _registers_kernel(gpu.ordinal, target, atom)
+        cupy, kernel = import_cupy("nvidia"), _registers_kernel(_current()[0], atom)
         inputs = [cupy.array(registers[role], order="C") for role in fragments(atom) if role != "d"]
         batch = len(inputs[0])
         d = cupy.empty((batch, atom.lanes, atom.layout("d").registers), "uint32")

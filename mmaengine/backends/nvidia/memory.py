@@ -1,7 +1,8 @@
 """Operands as kernels see them: an address and strides, with k (or n, for C) as the last axis."""
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from ...codegen.templates import render
@@ -10,7 +11,7 @@ from ..base import Array
 from ..cupy_runtime import Gpu, Kernel, import_cupy
 
 VECTOR_BYTES = 16
-_MAX_GRID_WIDTH = 1 << 30
+Launch = Callable[[], None]
 
 
 class Matrices(NamedTuple):
@@ -24,51 +25,57 @@ class Matrices(NamedTuple):
     rows: int
     columns: int
     size: int  # of an element, in bytes
-    owner: Array
-
-    @classmethod
-    def of(cls, array: Array, transposed: bool = False) -> "Matrices":
-        (batch, rows, columns), (by_batch, by_row, by_column) = array.shape, array.strides
-        address, size = array.data.ptr, array.itemsize
-        by_batch, by_row, by_column = by_batch * (batch > 1), by_row * (rows > 1), by_column * (columns > 1)
-        if (address | by_batch | by_row | by_column) % size:
-            raise ArgumentError(f"A GPU array of {size}-byte elements must have them at multiples of {size} bytes.")
-        if transposed:
-            rows, columns, by_row, by_column = columns, rows, by_column, by_row
-        return cls(address, by_batch // size, by_row // size, by_column // size, batch, rows, columns, size, array)
 
     def run(self, along_columns: bool, limit: int = VECTOR_BYTES) -> int:
         """How many neighbours, a divisor of `limit`, can always move as one aligned vector."""
-        along, across = (
-            (self.column_stride, self.row_stride) if along_columns else (self.row_stride, self.column_stride)
-        )
-        if along != 1:
+        x = self if along_columns else self.transposed()
+        if x.column_stride != 1:
             return 1
-        extent = self.columns if along_columns else self.rows
-        return math.gcd(limit, VECTOR_BYTES // self.size, extent, across, self.batch_stride, self.address // self.size)
+        return math.gcd(limit, VECTOR_BYTES // x.size, x.columns, x.row_stride, x.batch_stride, x.address // x.size)
+
+    def transposed(self) -> "Matrices":
+        address, batch_stride, row_stride, column_stride, batch, rows, columns, size = self
+        return Matrices(address, batch_stride, column_stride, row_stride, batch, columns, rows, size)
 
 
-def grid(blocks: int) -> tuple[int, int]:
-    """At least `blocks`, however many: a grid's first axis alone stops short of 2^31."""
-    height = -(-blocks // _MAX_GRID_WIDTH)
-    return -(-blocks // height), height
+@lru_cache(maxsize=1024)
+def _describe(address: int, shape: tuple[int, ...], strides: tuple[int, ...], size: int, transposed: bool) -> Matrices:
+    strides = tuple(stride * (extent > 1) for stride, extent in zip(strides, shape, strict=True))
+    if math.gcd(address, *strides) % size:
+        raise ArgumentError(f"A GPU array of {size}-byte elements must have them at multiples of {size} bytes.")
+    found = Matrices._make((address, *(stride // size for stride in strides), *shape, size))
+    return found.transposed() if transposed else found
+
+
+def describe(array: Array, transposed: bool = False) -> Matrices:
+    return _describe(array.data.ptr, array.shape, array.strides, array.itemsize, transposed)
+
+
+def repack(gpu: Gpu, source: Matrices, keep: list[Array]) -> Matrices:
+    """A copy whose rows are dense and aligned, held alive by `keep`. Its columns include the last vector's zeros."""
+    row_bytes = source.columns * source.size
+    unit = 128 if row_bytes > 512 else VECTOR_BYTES  # whole cache lines load faster
+    pitch = -(-row_bytes // unit) * unit
+    memory = import_cupy("nvidia").cuda.alloc((source.batch if source.batch_stride else 1) * source.rows * pitch)
+    keep.append(memory)
+    launch, copy = _prepare_repack(gpu, source, memory.ptr, pitch // source.size)
+    launch()
+    return copy
 
 
 @cache
-def _repack_kernel(ordinal: int, size: int, warp_rows: int) -> Kernel:
-    return Kernel(render("nvidia/repack.cu.j2", size=size, warp_rows=warp_rows), "mmaengine_repack")
+def _repack_kernel(ordinal: int, size: int, height: int, warp_height: int) -> Kernel:
+    source = render("nvidia/repack.cu.j2", size=size, height=height, warp_height=warp_height)
+    return Kernel(source, "mmaengine_repack")
 
 
-def repack(gpu: Gpu, source: Matrices) -> Matrices:
-    """A copy whose rows are dense and aligned. Its columns include the zeros that fill the last vector."""
-    size, rows, run = source.size, source.rows, VECTOR_BYTES // source.size
-    batch = source.batch if source.batch_stride else 1
-    columns = -(-source.columns // run) * run
-    line = 128 // size
-    pitch = -(-columns // line) * line if columns > 4 * line else columns  # whole cache lines load faster
-    target = import_cupy("nvidia").empty((batch, rows, pitch), source.owner.dtype)
-    transposes = 0 < abs(source.row_stride) < abs(source.column_stride)
-    kernel = _repack_kernel(gpu.ordinal, size, (16 if size < 4 else 8) if transposes else 4)
-    blocks = batch * -(-rows // 32) * -(-pitch // line)
-    kernel(grid(blocks), (256,), target, *source[:4], batch, rows, source.columns, pitch)
-    return Matrices(target.data.ptr, rows * pitch * (batch > 1), pitch, 1, source.batch, rows, columns, size, target)
+@lru_cache(maxsize=1024)
+def _prepare_repack(gpu: Gpu, source: Matrices, target: int, pitch: int) -> tuple[Launch, Matrices]:
+    _, batch_stride, row_stride, column_stride, batch, rows, columns, size = source
+    run, height = VECTOR_BYTES // size, source.run(along_columns=False, limit=8)
+    kernel = _repack_kernel(gpu.ordinal, size, height, 8 if 0 < abs(row_stride) < abs(column_stride) else 2)
+    blocks = (batch if batch_stride else 1) * -(-rows // (16 * height)) * -(-pitch // (16 * run))
+    launch = partial(kernel, (blocks,), (256,), target, *source[:4], rows, columns, pitch)
+    return launch, Matrices(
+        target, rows * pitch * bool(batch_stride), pitch, 1, batch, rows, -(-columns // run) * run, size
+    )

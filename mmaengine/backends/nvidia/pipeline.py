@@ -1,7 +1,8 @@
 """GEMM at Hopper's full rate. A wgmma of any width has the same arithmetic, so this uses the one that suits the job."""
 
-from functools import cache, lru_cache
-from typing import Any, NamedTuple
+import math
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
 
 from ... import catalog
 from ...atom import Atom
@@ -9,11 +10,12 @@ from ...errors import UnknownNameError
 from ..base import Array, Job
 from ..cupy_runtime import Gpu, Kernel
 from .instruction import ENTRY, assembly, fragments, kernel_source
-from .memory import VECTOR_BYTES, Matrices, repack
-from .tensor_map import tensor_map
+from .memory import VECTOR_BYTES, Launch, Matrices, describe, repack
+from .tensor_map import tensor_maps
 
 _SLAB_BYTES = 64 * 128
 _BOX_BYTES = 16 * 128
+_SHARED_BYTES = 228 * 1024
 _INDEX_LIMIT = 2**31 - 1024  # the copy engine's coordinates have 32 bits
 
 
@@ -32,6 +34,11 @@ class Plan(NamedTuple):
     def shared_bytes(self) -> int:
         stage = (self.consumers + self.width // 64) * _SLAB_BYTES + 16
         return 1024 + self.stages * stage + 4 * self.consumers * self.boxes * _BOX_BYTES
+
+    @property
+    def resident(self) -> int:
+        """How many blocks fit on a multiprocessor."""
+        return _SHARED_BYTES // (self.shared_bytes + 1024)
 
     def tiles(self, batch: int, m: int, n: int) -> int:
         return batch * -(-m // (64 * self.consumers * self.cluster)) * self.cluster * -(-n // self.width)
@@ -72,10 +79,13 @@ def serves(atom: Atom) -> bool:
         return False
 
 
-def suits(job: Job) -> bool:
-    (batch, m, k), n, shape = job.a.shape, job.b.shape[2], job.atom.shape
-    is_small = m <= shape.m and n <= shape.n and k <= 4 * shape.k
-    return not is_small and serves(job.atom) and max(m, n, k, PLANS[-1].tiles(batch, m, n)) < _INDEX_LIMIT
+@lru_cache(maxsize=1024)
+def route(atom: Atom, batch: int, m: int, n: int, k: int) -> Atom | None:
+    """None if the pipeline suits the job. Otherwise the atom for the general kernel, narrowed to fit a small job."""
+    if (m, n, k) == atom.shape or not serves(atom) or max(m, n, k, PLANS[-1].tiles(batch, m, n)) >= _INDEX_LIMIT:
+        return atom
+    is_small = m <= 64 and n <= 32 and k <= 4 * atom.shape.k
+    return _widened(atom, -(-n // 8) * 8) if is_small else None
 
 
 def source(atom: Atom, plan: Plan = PLANS[0], variant: Variant | None = None) -> str:
@@ -88,45 +98,48 @@ def source(atom: Atom, plan: Plan = PLANS[0], variant: Variant | None = None) ->
 
 
 @cache
-def _kernel(ordinal: int, target: str, atom: Atom, plan: Plan, variant: Variant) -> Kernel:
-    return Kernel(source(atom, plan, variant), ENTRY, target=target, shared_bytes=plan.shared_bytes)
+def _kernel(gpu: Gpu, atom: Atom, plan: Plan, variant: Variant) -> Kernel:
+    return Kernel(source(atom, plan, variant), ENTRY, target=gpu.target, shared_bytes=plan.shared_bytes)
 
 
-@lru_cache(maxsize=1024)
 def choose_plan(processors: int, batch: int, m: int, n: int) -> Plan:
     return min(PLANS, key=lambda plan: -(-plan.tiles(batch, m, n) // processors) * plan.cost)
 
 
-def _operand_map(gpu: Gpu, x: Matrices) -> tuple[Any, bool, Matrices]:
-    """The map, whether it is K-major, and what it reads: a copy where the copy engine or wgmma cannot take `x`."""
-    k_major = x.column_stride == 1 or x.size != 2
-    along, across, width, height = (
-        (x.column_stride, x.row_stride, x.columns, x.rows)
-        if k_major
-        else (x.row_stride, x.column_stride, x.rows, x.columns)
-    )
-    run = VECTOR_BYTES // x.size
-    pitch = across if height > 1 else -(-width // run) * run
-    if along != 1 or pitch < width or x.batch_stride < 0 or (x.address // x.size | pitch | x.batch_stride) % run:
-        return _operand_map(gpu, repack(gpu, x))
-    extents = (width, height, x.batch if x.batch_stride else 1)
-    return tensor_map(gpu.ordinal, x.address, x.size, extents, (pitch, x.batch_stride or pitch), 64), k_major, x
+@lru_cache(maxsize=1024)
+def _as_stored(x: Matrices) -> tuple[Matrices, bool] | None:
+    """`x` with its dense axis last, and whether that is k. None if the copy engine or wgmma cannot take it."""
+    k_major = x.column_stride == 1 or x.size != 2  # only the 16-bit forms can transpose
+    x, run = x if k_major else x.transposed(), VECTOR_BYTES // x.size
+    pitch = x.row_stride if x.rows > 1 else -(-x.columns // run) * run
+    is_aligned = math.gcd(x.address // x.size, pitch, x.batch_stride) % run == 0
+    fits = is_aligned and x.column_stride == 1 and pitch >= x.columns and x.batch_stride >= 0
+    return (x._replace(row_stride=pitch), k_major) if fits else None
 
 
-def multiply(gpu: Gpu, target: str, job: Job, d: Array) -> None:
-    (batch, m, n), k, size = d.shape, job.a.shape[2], d.itemsize
-    a_map, a_k_major, a = _operand_map(gpu, Matrices.of(job.a))
-    b_map, b_k_major, b = _operand_map(gpu, Matrices.of(job.b, transposed=True))
-    c = None if job.c is None else Matrices.of(job.c)
-    if c and c.column_stride != 1 and n > 1:
-        c = repack(gpu, c)
-    boxed = n * size % VECTOR_BYTES == 0
-    result = tensor_map(gpu.ordinal, d.data.ptr, size, (n, m, batch), (n, m * n), 16) if boxed else d
+def _readable(gpu: Gpu, x: Matrices, copies: list[Array]) -> tuple[Matrices, bool]:
+    return _as_stored(x) or (repack(gpu, x, copies), True)
+
+
+@lru_cache(maxsize=1024)
+def _prepare(
+    gpu: Gpu, atom: Atom, a: tuple[Matrices, bool], b: tuple[Matrices, bool], c: Matrices | None, d: Matrices, k: int
+) -> Launch:
+    batch, m, n = d.batch, d.rows, d.columns
+    boxed = n * d.size % VECTOR_BYTES == 0
+    maps = tensor_maps(gpu, (a[0], 64), (b[0], 64), (d._replace(row_stride=n), 16) if boxed else None)
     plan = choose_plan(gpu.processors, batch, m, n)
-    variant = Variant(a_k_major, b_k_major, c.run(True, 2 - n % 2) if c else 0, 2 - n % 2, boxed)
-    blocks = min(plan.tiles(batch, m, n), gpu.processors // plan.cluster * plan.cluster)
-    batched = int(a.batch_stride > 0), int(b.batch_stride > 0)
-    kernel = _kernel(gpu.ordinal, target, job.atom, plan, variant)
-    kernel(
-        (blocks,), (128 * (plan.consumers + 1),), a_map, b_map, result, *(c[:3] if c else ()), *batched, batch, m, n, k
-    )
+    kernel = _kernel(gpu, atom, plan, Variant(a[1], b[1], c.run(True, 2 - n % 2) if c else 0, 2 - n % 2, boxed))
+    blocks = min(plan.tiles(batch, m, n), gpu.processors // plan.cluster * plan.cluster * plan.resident)
+    batched = (int(x.batch_stride > 0) for x, _ in (a, b))
+    arguments = (maps, d.address, *(c[:3] if c else ()), *batched, batch, m, n, k)
+    return partial(kernel, (blocks,), (128 * (plan.consumers + 1),), *arguments)
+
+
+def multiply(gpu: Gpu, job: Job, d: Array) -> None:
+    copies: list[Array] = []
+    a, b = _readable(gpu, describe(job.a), copies), _readable(gpu, describe(job.b, transposed=True), copies)
+    c = None if job.c is None else describe(job.c)
+    if c and c.column_stride != 1 and c.columns > 1:
+        c = repack(gpu, c, copies)
+    _prepare(gpu, job.atom, a, b, c, describe(d), job.a.shape[2])()

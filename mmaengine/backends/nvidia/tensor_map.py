@@ -2,16 +2,17 @@
 
 import ctypes
 import sys
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import BackendError
-from ..cupy_runtime import import_cupy
+from ..cupy_runtime import Gpu, import_cupy
+from .memory import Matrices
 
-_MAP = np.dtype([("opaque", np.uint64, 16)])  # CuPy passes an array of one such element by value
+_MAP_BYTES = 128
 _UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2}
 _SWIZZLE_128_BYTES = 3
 _PROMOTE_128_BYTES = 2
@@ -22,22 +23,27 @@ def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
-@lru_cache(maxsize=256)
-def tensor_map(
-    ordinal: int, address: int, size: int, extents: tuple[int, int, int], strides: tuple[int, int], box_rows: int
-) -> NDArray[Any]:
-    """A map that copies boxes of `box_rows` by 128 bytes. Extents run from the dense axis up; strides count elements."""
-    import_cupy("nvidia").cuda.runtime.setDevice(ordinal)  # the current one; a new thread has no context until this
-    buffer = np.zeros(_MAP.itemsize + 64, np.uint8)
-    result = buffer[-buffer.ctypes.data % 64 :][: _MAP.itemsize].view(_MAP)
+def tensor_maps(gpu: Gpu, *wanted: tuple[Matrices, int] | None) -> NDArray[Any]:
+    """A struct of maps, as CuPy passes one by value. Each copies boxes of so many rows by 128 bytes."""
+    import_cupy("nvidia").cuda.runtime.setDevice(gpu.ordinal)  # the current one; a new thread has no context till this
+    length = len(wanted) * _MAP_BYTES
+    buffer = np.zeros(length + 64, np.uint8)
+    maps = buffer[-buffer.ctypes.data % 64 :][:length]
+    for index, request in enumerate(wanted):
+        if request:
+            _encode(maps.ctypes.data + index * _MAP_BYTES, *request)
+    return maps.view(f"V{length}")
+
+
+def _encode(target: int, x: Matrices, box_rows: int) -> None:
     status = _driver().cuTensorMapEncodeTiled(
-        ctypes.c_void_p(result.ctypes.data),
-        _UNSIGNED_TYPES[size],
+        ctypes.c_void_p(target),
+        _UNSIGNED_TYPES[x.size],
         3,
-        ctypes.c_void_p(address),
-        (ctypes.c_uint64 * 3)(*extents),
-        (ctypes.c_uint64 * 2)(*(stride * size for stride in strides)),
-        (ctypes.c_uint32 * 3)(128 // size, box_rows, 1),
+        ctypes.c_void_p(x.address),
+        (ctypes.c_uint64 * 3)(x.columns, x.rows, x.batch if x.batch_stride else 1),
+        (ctypes.c_uint64 * 2)(x.row_stride * x.size, (x.batch_stride or x.row_stride) * x.size),
+        (ctypes.c_uint32 * 3)(128 // x.size, box_rows, 1),
         (ctypes.c_uint32 * 3)(1, 1, 1),
         0,  # not interleaved
         _SWIZZLE_128_BYTES,
@@ -45,5 +51,4 @@ def tensor_map(
         0,  # zeros outside the array
     )
     if status:
-        raise BackendError(f"The CUDA driver refused a tensor map for extents {extents} (error {status}).")
-    return result
+        raise BackendError(f"The CUDA driver refused a tensor map for {x} (error {status}).")

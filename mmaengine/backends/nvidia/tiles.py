@@ -1,7 +1,7 @@
 """The general kernel: any atom with a binding, from one tile to a GEMM of any size and strides."""
 
 import math
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from ...atom import Atom
@@ -10,7 +10,9 @@ from ...formats import FloatFormat
 from ..base import Array, Job
 from ..cupy_runtime import Gpu, Kernel
 from .instruction import ENTRY, fragments, kernel_source, wmma_transfers
-from .memory import VECTOR_BYTES, Matrices, grid, repack
+from .memory import VECTOR_BYTES, Launch, Matrices, describe, repack
+
+_MAX_GRID_WIDTH = 1 << 30
 
 
 class Tiling(NamedTuple):
@@ -46,7 +48,8 @@ def _choices(atom: Atom) -> _Choices:
     parts = fragments(atom)
     m, n, k = atom.shape
     if atom.lanes > 32:
-        single, small, large = Tiling(1, 1, single=True), Tiling(1, 1), Tiling(1, 1)
+        single = Tiling(1, 1, single=True)
+        small = large = Tiling(1, 2 if n <= 64 else 1)
     else:
         depth = 512 // max(parts["a"].code_bits, parts["b"].code_bits)  # 64 bytes
         single, small = Tiling(8, 1, single=True), Tiling(4, max(1, min(2 * depth, 64) // k // atom.blocks))
@@ -88,8 +91,8 @@ def source(atom: Atom, single: bool) -> str:
 
 
 @cache
-def _kernel(ordinal: int, target: str, atom: Atom, tiling: Tiling, access: tuple[tuple[str, Access], ...]) -> Kernel:
-    return Kernel(_source(atom, tiling, dict(access)), ENTRY, target=target)
+def _kernel(gpu: Gpu, atom: Atom, tiling: Tiling, access: tuple[tuple[str, Access], ...]) -> Kernel:
+    return Kernel(_source(atom, tiling, dict(access)), ENTRY, target=gpu.target)
 
 
 def _staged_access(operand: Matrices, rows: int, depth: int) -> Access:
@@ -97,31 +100,42 @@ def _staged_access(operand: Matrices, rows: int, depth: int) -> Access:
     return Access(operand.run(along_k, depth if along_k else rows), along_k)
 
 
-def multiply(gpu: Gpu, target: str, job: Job, d: Array) -> None:
-    atom, choices = job.atom, _choices(job.atom)
-    a, b = Matrices.of(job.a), Matrices.of(job.b, transposed=True)
-    batch, m, n, k = a.batch, a.rows, b.rows, a.columns
+@lru_cache(maxsize=1024)
+def _choose_tiling(processors: int, atom: Atom, batch: int, m: int, n: int, k: int) -> Tiling:
+    choices = _choices(atom)
     if k > atom.shape.k:
         _check_chain(atom)
     if (m, n, k) == atom.shape:
-        tiling = choices.single
-    elif min(m, n) > 64 and batch * m * n >= gpu.processors * 64 * 64 and choices.large != choices.small:
-        tiling = choices.large
-        a, b = (x if x.run(True) * x.size == VECTOR_BYTES else repack(gpu, x) for x in (a, b))
-    else:
-        tiling = choices.small
-    tile_m, tile_n = tiling.tile(atom)
-    access = {"a": _staged_access(a, tile_m, atom.shape.k), "b": _staged_access(b, tile_n, atom.shape.k)}
-    arguments = [*a[:4], *b[:4]]
-    if job.c is not None:
-        c = Matrices.of(job.c)
-        access["c"] = Access(choices.c_run if c.run(True, choices.c_run) == choices.c_run else 1)
-        arguments += c[:4]
-    if atom.scale_block:
-        access["scale_a"] = access["scale_b"] = Access(1)
-        arguments += Matrices.of(job.scale_a)[:4] + Matrices.of(job.scale_b, transposed=True)[:4]
+        return choices.single
+    return choices.large if min(m, n) > 64 and batch * m * n >= processors * 64 * 64 else choices.small
+
+
+@lru_cache(maxsize=1024)
+def _prepare(gpu: Gpu, atom: Atom, tiling: Tiling, d: int, k: int, *operands: Matrices | None) -> Launch:
+    given = {role: x for role, x in zip(("a", "b", "c", "scale_a", "scale_b"), operands, strict=False) if x}
+    choices, (tile_m, tile_n) = _choices(atom), tiling.tile(atom)
+    batch, m, n = given["a"].batch, given["a"].rows, given["b"].rows
+    access = dict.fromkeys(given, Access(1))
+    access["a"] = _staged_access(given["a"], tile_m, atom.shape.k)
+    access["b"] = _staged_access(given["b"], tile_n, atom.shape.k)
+    if "c" in given and given["c"].run(True, choices.c_run) == choices.c_run:
+        access["c"] = Access(choices.c_run)
     access["d"] = Access(choices.d_run if n % choices.d_run == 0 else 1)
     tiles = -(-batch // atom.blocks) * -(-m // tile_m) * -(-n // tile_n)
+    blocks = -(-tiles // tiling.teams)
+    height = -(-blocks // _MAX_GRID_WIDTH)
     threads = tiling.teams * math.prod(tiling.groups) * atom.lanes
-    kernel = _kernel(gpu.ordinal, target, atom, tiling, tuple(access.items()))
-    kernel(grid(-(-tiles // tiling.teams)), (threads,), d, *arguments, batch, m, n, k)
+    kernel = _kernel(gpu, atom, tiling, tuple(access.items()))
+    places = (value for x in given.values() for value in x[:4])
+    return partial(kernel, (-(-blocks // height), height), (threads,), d, *places, batch, m, n, k)
+
+
+def multiply(gpu: Gpu, job: Job, d: Array) -> None:
+    a, b, c = describe(job.a), describe(job.b, transposed=True), None if job.c is None else describe(job.c)
+    scales = (describe(job.scale_a), describe(job.scale_b, transposed=True)) if job.atom.scale_block else ()
+    k = a.columns
+    tiling = _choose_tiling(gpu.processors, job.atom, a.batch, a.rows, b.rows, k)
+    copies: list[Array] = []
+    if tiling.groups != (1, 1):  # large enough to repay a copy
+        a, b = (x if x.run(True) * x.size == VECTOR_BYTES else repack(gpu, x, copies) for x in (a, b))
+    _prepare(gpu, job.atom, tiling, d.data.ptr, k, a, b, c, *scales)()
