@@ -205,9 +205,10 @@ class Arithmetic:
     def finish(self, accumulator: Values) -> Values:
         return encode(self.d, accumulator)
 
-    def is_ordinary(self, accumulator: Values) -> Values:
-        """Whether narrow lanes may go on from this accumulator, or end with it."""
-        if not self.model.windowed:
-            return accumulator == accumulator
-        low, high = ACCUMULATOR_WINDOW
-        return (accumulator == 0) | ((abs(accumulator) >= 2.0**low) & (abs(accumulator) < 2.0**high))
+    def margin(self, accumulator: Values) -> Values:
+        """Negative where narrow lanes may neither go on from this accumulator nor end with it."""
+        ordinary = accumulator == accumulator
+        if self.model.windowed:
+            low, high = ACCUMULATOR_WINDOW
+            ordinary = (accumulator == 0) | ((abs(accumulator) >= 2.0**low) & (abs(accumulator) < 2.0**high))
+        return np.where(ordinary, np.int32(0), np.int32(-1))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import SpecError
 from ..formats import F32
-from ..primitives import Values, power_of_two
+from ..primitives import Values
 from .base import Arithmetic, Bits, FloatKind, add_in_clusters, products
 from .lanes import NARROW_ALIGNMENT_BITS, Lanes, Term
 
@@ -28,7 +28,7 @@ class Staged(FloatKind, frozen=True, kw_only=True, tag="staged"):
             raise SpecError("kind staged needs an f32 result, ways dividing the group, and sum_bits >= alignment_bits")
 
     def has_narrow_lanes(self, unit: Arithmetic) -> bool:
-        fits = self.period(unit.k) << (self.alignment_bits + 2) <= 1 << 31
+        fits = self.period(unit.k) << (self.alignment_bits + 2) <= 1 << 31 and self.sum_bits <= 32
         return fits and self.alignment_bits in NARROW_ALIGNMENT_BITS and super().has_narrow_lanes(unit)
 
     def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
@@ -43,11 +43,9 @@ class Staged(FloatKind, frozen=True, kw_only=True, tag="staged"):
         if self.c_reach:
             c = np.where((c_exponent < top - self.c_reach) & (abs(c) < np.inf), 0, c)
         (c_count,) = lanes.align([c], top - self.alignment_bits, "down")
-        spare = self.sum_bits - self.alignment_bits
-        count = lanes.coarsen(count.astype(np.float64) * 2.0**spare, product_unit - spare, top - self.sum_bits)
-        total = (count + c_count.astype(np.float64) * 2.0**spare) * power_of_two(top - self.sum_bits, np.float64)
-        total = lanes.floor_below_leading_bit(total + 0.0, self.total_bits, F32.min_exponent)
-        result = lanes.round(total, F32, "nearest_even", F32.fraction_bits)
+        count = lanes.coarsen(count.astype(np.float64), product_unit, top - self.sum_bits)
+        count = count + c_count.astype(np.float64) * 2.0 ** (self.sum_bits - self.alignment_bits)
+        result = lanes.floor_and_round(count, top - self.sum_bits, self.total_bits)
         return lanes.set_nan(result, result != result, F32, self.nan)
 
     def describe(self) -> str:

@@ -89,7 +89,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
             total = self._treat_subnormals(lanes, lanes.round(total, fmt, "nearest_even", fmt.fraction_bits), fmt)
         if self.narrowing:
             total = self._treat_subnormals(lanes, lanes.round(total, d, self.narrowing, d.fraction_bits), d)
-        if not lanes.narrow or d != F32:
+        if not lanes.narrow or d.min_exponent > lanes.lowest_exponent:
             total = total + 0.0  # what underflows gives +0
         return lanes.set_nan(total, total != total, d, self.nan)
 

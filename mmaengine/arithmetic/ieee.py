@@ -8,16 +8,26 @@ from typing import Any, Literal
 import numpy as np
 
 from ..errors import SpecError
-from ..formats import F32, F64, Rounding
-from ..primitives import Values, bits_of, fused_multiply_add, to_odd, two_sum
+from ..formats import F32, F64, FloatFormat, Rounding
+from ..primitives import Values, bits_of, fused_multiply_add, multiply_add, to_odd, two_sum
 from .base import ROUNDING_WORDS, Arithmetic, FloatKind, Subnormals, products, treat_subnormals
-from .lanes import Lanes, Term, fold_pairs
+from .lanes import Lanes, NarrowLanes, Term, fold_pairs
 
 
 class Exact(FloatKind, frozen=True, kw_only=True, tag="exact"):
     """CDNA1: a group of products and C are added exactly, then rounded."""
 
+    aligns = True
+
     rounding: Rounding
+
+    def value_dtype(self, unit: Arithmetic, narrow: bool) -> type[Any]:
+        return np.float64
+
+    def _reach(self, unit: Arithmetic) -> int:
+        """How far apart the exponents of products may be, for float64 to hold their sum."""
+        widths = (fmt.fraction_bits + 1 for fmt in (unit.a, unit.b) if isinstance(fmt, FloatFormat))
+        return 53 - sum(widths) - (unit.period - 1).bit_length()
 
     def check_formats(self, unit: Arithmetic) -> None:
         super().check_formats(unit)
@@ -25,15 +35,19 @@ class Exact(FloatKind, frozen=True, kw_only=True, tag="exact"):
             raise SpecError("kind exact takes groups of at most 16")
 
     def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
-        values = [term.value.astype(np.float64) for term in products(a, b)]
-        if lanes.narrow:
-            total = values[0]
-            for value in values[1:]:
-                total, earlier = total + value, total
-                lanes.require((total - earlier == value) & (total - value == earlier))
+        terms = products(a, b)
+        if isinstance(lanes, NarrowLanes):
+            # Products that lie close enough together add up exactly. As unsigned, a zero's exponent is the largest.
+            raised = [term.exponent + 512 for term in terms]
+            lowest = reduce(np.minimum, (exponent.view(np.uint16) for exponent in raised)).view(np.int16)
+            spread = np.where(lowest < 0, 0, reduce(np.maximum, raised) - lowest)
+            lanes.margins.append((self._reach(unit) - spread).astype(np.int32))
+            total = terms[0].value
+            for x, y in zip(a[1:], b[1:], strict=True):
+                total = multiply_add(x.value, y.value, total)
             total = to_odd(*two_sum(total, c.astype(np.float64)))
         else:
-            total = _sum_to_odd([*values, c.astype(np.float64)])
+            total = _sum_to_odd([*(term.value for term in terms), c.astype(np.float64)])
         result = lanes.round(total, unit.result, self.rounding, unit.result.fraction_bits)
         return lanes.set_nan(result, result != result, unit.result, self.nan)
 

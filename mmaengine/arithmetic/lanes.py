@@ -1,7 +1,7 @@
 """The steps that lose bits (aligning and rounding), on wide lanes or narrow ones.
 
 Wide lanes are float64 and take any input. Narrow lanes are float32 and int32, about twice as fast, and right only
-for ordinary values: a kernel checks the windows below, and starts again on wide lanes if they or a `require` fail.
+for ordinary values: a kernel checks the windows below, and starts again on wide lanes if they or a margin fail.
 """
 
 import operator
@@ -14,7 +14,7 @@ import numpy as np
 from ..codec import NO_EXPONENT, decode, exponent_of, leading_exponent
 from ..formats import F32, FloatFormat, Rounding
 from ..primitives import Values, bits_of, power_of_two, truncate_to_f32
-from ..rounding import round_to_integer, round_to_precision
+from ..rounding import binade, round_to_integer, round_to_precision
 
 # Within these exponents every scaled term and every sum is a normal float32. A kernel checks the accumulator at
 # least every CHECK_EVERY products, in which it cannot stray far enough to matter.
@@ -58,9 +58,6 @@ class Lanes:
     narrow = False
     lowest_exponent = -700  # below every product, yet safe to scale by
 
-    def require(self, condition: Values) -> None:
-        """Narrow lanes give the right bits only where `condition` holds."""
-
     def exponent(self, accumulator: Values, min_exponent: int) -> Values:
         return exponent_of(accumulator, min_exponent)
 
@@ -74,11 +71,16 @@ class Lanes:
         return [round_to_integer(value.astype(np.float64) * scale, rounding) for value in values]
 
     def coarsen(self, count: Values, unit: Values, coarser_unit: Values) -> Values:
-        """A count of 2^unit as one of 2^coarser_unit, rounded down."""
+        """A count of 2^unit as one of 2^coarser_unit, rounded down. For a float64 count that unit may be finer."""
         return np.floor(count * power_of_two(np.maximum(unit - coarser_unit, -100), np.float64))
 
     def floor_below_leading_bit(self, value: Values, bits: int, min_exponent: int) -> Values:
         return round_to_precision(value, bits, min_exponent, "down")
+
+    def floor_and_round(self, count: Values, unit: Values, bits: int) -> Values:
+        """A float64 count rounded down to `bits` below its leading bit, and then to the nearest float32."""
+        value = self.floor_below_leading_bit(count * power_of_two(unit, np.float64) + 0.0, bits, F32.min_exponent)
+        return self.round(value, F32, "nearest_even", F32.fraction_bits)
 
     def add(self, counts: Sequence[Values], limits: Sequence[int]) -> Values:
         """The exact sum of counts, each smaller in size than its limit."""
@@ -109,10 +111,7 @@ class NarrowLanes(Lanes):
     lowest_exponent = -95
 
     def __init__(self) -> None:
-        self.requirements: list[Values] = []
-
-    def require(self, condition: Values) -> None:
-        self.requirements.append(condition)
+        self.margins: list[Values] = []  # int32s: the bits are right only where none of them is negative
 
     def exponent(self, accumulator: Values, min_exponent: int) -> Values:
         if min_exponent < self.lowest_exponent:
@@ -140,7 +139,7 @@ class NarrowLanes(Lanes):
             return parts[0].astype(np.float64) + parts[1].astype(np.float64)
         total = super().add(counts, limits)
         if excess > 0:  # only a sum near the very top can wrap, and it then stays large
-            self.require(abs(total).view(np.uint32) < (1 << 31) - excess)
+            self.margins.append((1 << 31) - 1 - excess - abs(total))
         return total
 
     def round_count(
@@ -161,17 +160,27 @@ class NarrowLanes(Lanes):
         return self.round(whole * power_of_two(unit, np.float32), fmt, rounding, fraction_bits)
 
     def round(self, value: Values, fmt: FloatFormat, rounding: Rounding, fraction_bits: int) -> Values:
+        """A float32 that underflows may give +0 here, as it does in every kind that passes one."""
         never_subnormal = fmt.min_exponent < self.lowest_exponent
+        min_exponent = max(fmt.min_exponent, self.lowest_exponent)
         if value.dtype == np.float32 and never_subnormal and (rounding == "toward_zero" or fraction_bits == 23):
             rounded = (bits_of(value) & -(1 << (23 - fraction_bits))).view(np.float32)
         elif (fmt, rounding, fraction_bits) == (F32, "nearest_even", 23):
             rounded = value.astype(np.float32)
+        elif rounding == "nearest_even" and fraction_bits < 22 and value.dtype == np.float32:
+            # Beside a number whose last bit is the one to keep, an addition does the rounding.
+            lever = np.maximum(binade(value), 2.0**min_exponent) * (1.5 * 2.0 ** (23 - fraction_bits))
+            rounded = value + lever - lever
         else:
-            min_exponent = max(fmt.min_exponent, self.lowest_exponent)
             rounded = round_to_precision(value, fraction_bits, min_exponent, rounding).astype(np.float32)
         if fmt.max_exponent < 127:
-            self.require(abs(rounded) <= fmt.max)
+            self.margins.append(int(bits_of(np.float32(fmt.max))) - bits_of(abs(rounded)))
         return rounded
+
+    def floor_and_round(self, count: Values, unit: Values, bits: int) -> Values:
+        dropped = (1 << (52 - bits)) - 1
+        floored = (bits_of(count) + np.where(count < 0, dropped, 0)) & ~dropped
+        return floored.view(np.float64).astype(np.float32) * power_of_two(unit, np.float32)
 
     def set_nan(self, result: Values, where: Values, fmt: FloatFormat, code: int) -> Values:
         return result

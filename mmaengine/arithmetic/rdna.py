@@ -34,6 +34,7 @@ class Dot(FloatKind, frozen=True, kw_only=True):
     def has_narrow_lanes(self, unit: Arithmetic) -> bool:
         bits = (self.alignment_bits, self.leading_bits)
         fits = self._limit(unit) < 1 << 31 and all(each in NARROW_ALIGNMENT_BITS for each in bits)
+        fits &= self._step_format(unit) == F32 or unit.result.fraction_bits <= 14  # so that underflow gives +0
         return fits and super().has_narrow_lanes(unit)
 
     def _limit(self, unit: Arithmetic) -> int:
@@ -46,7 +47,7 @@ class Dot(FloatKind, frozen=True, kw_only=True):
         self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values, total: Values
     ) -> Values:
         d = unit.result
-        if not lanes.narrow or d != F32:
+        if not lanes.narrow:
             total = total + 0.0  # what underflows gives +0
         if self.narrowing:
             total = lanes.round(total, d, self.narrowing, d.fraction_bits)
@@ -69,25 +70,30 @@ class Dot(FloatKind, frozen=True, kw_only=True):
         )
 
 
+def _sign_mask(values: Values) -> Values:
+    """-1 where the sign bit is set, and else 0."""
+    return bits_of(values.astype(np.float32)) >> 31
+
+
 class OnesComplement(Dot, frozen=True, kw_only=True, tag="ones_complement"):
     """RDNA3: a term whose sign differs from C's is negated by inverting its bits, which is one unit too much."""
 
     def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
         fmt = self._step_format(unit)
         terms = products(a, b)
-        addend = c if lanes.narrow else flush(c, F32.smallest_normal).astype(np.float64)
-        sizes = [abs(term.value) for term in terms] + [abs(addend)]
-        largest = reduce(np.maximum, sizes)
-        leading = leading_exponent(largest)
-        if not lanes.narrow:
-            leading = np.minimum(leading, 300)  # infinities and NaNs pass through any unit
+        addend = c if lanes.narrow else flush(c, F32.smallest_normal)
+        top, leading = lanes.top_exponent(terms), lanes.exponent(addend, F32.min_exponent)
+        any_term = np.maximum(top, leading) > lanes.lowest_exponent
+        if self.leading_bits <= self.alignment_bits:  # else a product's leading bit never sets the unit
+            for term in terms:
+                leading = np.maximum(leading, np.minimum(leading_exponent(term.value), 300))
         if fmt.min_exponent > F32.min_exponent:
             leading = np.maximum(leading, fmt.min_exponent)
-        grid = np.maximum(lanes.top_exponent(terms) - self.alignment_bits, leading - self.leading_bits)
-        *counts, total = lanes.align(sizes, grid, "toward_zero")
-        for term, count in zip(terms, counts, strict=True):
-            total = total + np.where((bits_of(term.value) ^ bits_of(addend)) < 0, -1 - count, count)
-        total = np.where(largest == 0, 0, np.where(bits_of(addend) < 0, -total, total))
+        grid = np.maximum(top - self.alignment_bits, leading - self.leading_bits)
+        total = reduce(operator.add, lanes.align([*(term.value for term in terms), addend], grid, "toward_zero"))
+        # Beside a positive C each negative product counts one less; beside a negative C each positive one, one more.
+        excess = reduce(operator.add, (_sign_mask(term.value) for term in terms), _sign_mask(addend) & len(terms))
+        total = np.where(any_term, total + excess.astype(total.dtype), 0)
         if fmt == F32 and not lanes.narrow:
             # It rounds to 24 bits as if exponents had no floor, and only then flushes.
             value = total * power_of_two(grid, np.float64)

@@ -99,8 +99,8 @@ def _compile(unit: Arithmetic, narrow: bool, tile: Tile) -> native.Native:
 
 
 def _tile(unit: Arithmetic, narrow: bool, rows: int, columns: int) -> Tile:
-    import os
-    if os.environ.get("TILE"):
-        return Tile(*map(int, os.environ["TILE"].split(",")))
     per_register = native.vector_bytes() // np.dtype(unit.model.value_dtype(unit, narrow)).itemsize
-    return Tile(2, max(8, min(2 * per_register, columns)))
+    # Enough independent sums to hide latency. A step that aligns needs most of the registers for itself.
+    registers, across = (4, 4) if unit.model.aligns or not narrow else (8, 2)
+    lanes = min(max(8, across * per_register), columns)
+    return Tile(1 if rows == 1 else min(max(registers * per_register // lanes, 1), 4), lanes)

@@ -123,7 +123,7 @@ class GemmKernel:
             count = np.where(row < self.rows, self.columns - column, 0)
             start = unit.start(self.c.vector(self.entry, self.top + row, self.left + column, count, lanes))
             self.accumulators.store(self._accumulator_at(row, column), start)
-            self._require([unit.is_ordinary(start)])
+            self._watch([unit.margin(start)])
         fine = Variable(f, as_value(True, bool))
         padded = f.now((self.k + (unit.k - 1)) // unit.k * unit.k)
         with f.loop(0, padded, self.depth) as first_k, f.when(fine.get()):
@@ -135,17 +135,17 @@ class GemmKernel:
                     self._fold_tile(row + rows_of(range(self.tile.rows)), column, depth)
             if self.narrow:
                 fits = ranges_fit(a_range.ends(), b_range.ends()) if unit.model.windowed else True
-                fine.set((across_lanes(self.faults.get(), "or") == 0) & fits)
+                fine.set((across_lanes(self.faults.get(), "or") >= 0) & fits)
         with f.when(fine.get()), f.loop(0, self.rows) as row, f.loop(0, self.columns, lanes) as column:
             codes = unit.finish(self.accumulators.load(self._accumulator_at(row, column), lanes))
             at = (self.entry * self.m + self.top + row) * self.n + self.left + column
             self.d.store_first(at, codes, self.columns - column, lanes)
         return fine.get()
 
-    def _require(self, conditions: Sequence[Value]) -> None:
-        for condition in conditions if self.narrow else ():
-            for row in self.f.each_row(condition):
-                self.faults.set(self.faults.get() | np.where(row, np.int32(0), np.int32(-1)))
+    def _watch(self, margins: Sequence[Value]) -> None:
+        for margin in margins if self.narrow else ():
+            for row in self.f.each_row(margin):
+                self.faults.set(self.faults.get() | row)
 
     def _decode_a(self, first_k: Value, depth: Value) -> _Range:
         f, unit = self.f, self.unit
@@ -198,9 +198,9 @@ class GemmKernel:
             ]
             watched = self._lanes()
             accumulator.set(unit.fold(watched, a, b, accumulator.get()))
-            self._require(getattr(watched, "requirements", ()))
+            self._watch(getattr(watched, "margins", ()))
         self.accumulators.store(place, accumulator.get())
-        self._require([unit.is_ordinary(accumulator.get())])
+        self._watch([unit.margin(accumulator.get())])
 
 
 def elementwise_kernel(
