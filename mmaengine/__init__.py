@@ -13,6 +13,7 @@ _EXPORTS = {
     "backends": ("get_backend",),
     "catalog": ("architectures", "atoms", "get_arch", "get_atom", "get_format", "load_specs"),
     "conversion": ("convert", "from_bits", "to_bits"),
+    "discovery": ("probe",),
     "errors": ("MMAEngineError",),
     "quantization": ("dequantize", "quantize"),
     "registers": ("pack", "run_registers", "unpack"),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..atom import Atom
+from ..backends import Job
 from ..backends.base import Array
 from ..codec import encode
 from ..formats import F64, FloatFormat, IntFormat
@@ -40,6 +41,16 @@ def draw(atom: Atom, count: int, rng: np.random.Generator) -> Dots:
     if sparse:
         dots = dots.joined(_Sparse(atom, sparse, rng).dots())
     return dots.take(rng.permutation(count))
+
+
+def tiles(atom: Atom, outputs: int, rng: np.random.Generator) -> tuple[Job, Dots]:
+    """Whole tiles of hard inputs with about so many outputs, and each output's dot product."""
+    m, n, _ = atom.shape
+    job = sample(atom, -(-outputs // (m * n)), seed=int(rng.integers(1 << 62)))
+    tile, row, column = np.indices((len(job.a), m, n)).reshape(3, -1)
+    row_of, column_of = (tile, row, None), (tile, slice(None), column, None)
+    parts = zip(job[1:], (row_of, column_of, (tile, row, column, None, None), row_of, column_of), strict=True)
+    return job, Dots(*(None if codes is None else codes[part] for codes, part in parts))
 
 
 def _codes(fmt: FloatFormat, values: Array) -> Array:

@@ -1,0 +1,49 @@
+"""`mmaengine probe`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import discovery
+from ..discovery.writing import spec_text
+from ..errors import FileError
+from ..planning import plan
+from .common import Arch, Json, print_json
+
+
+def probe(
+    atom: Annotated[str, typer.Option("--atom", help="The atom that gives the shape, types, layouts and binding.")],
+    backend: Annotated[str, typer.Option("--backend", help="What to probe: nvidia, amd, intel or a model backend.")],
+    arch: Arch = None,
+    name: Annotated[str, typer.Option("--name", help="The new atom's name.")] = "FOUND",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the spec here; else it is printed.")
+    ] = None,
+    seed: Annotated[int, typer.Option("--seed", min=0, help="For the inputs.")] = 0,
+    json: Json = False,
+) -> None:
+    """Find a backend's arithmetic from its outputs alone, and write it as a spec.
+
+    If no model fits, the counterexamples are saved beside the output, and the exit code is 1.
+    """
+    if output is not None and (output.is_dir() or not output.resolve().parent.is_dir()):
+        raise FileError(f"Cannot write {output}: expected a file in a folder that exists.")
+    bound, runner = plan(atom, arch, backend, "numpy")
+    spec_text(bound, name)  # a name that will not load is refused before the work
+    found = discovery.probe(runner, bound, seed=seed)
+    if not found.fits:
+        output = (output or Path(name)).with_suffix(".counterexamples.npz")
+        found.save_counterexamples(output)
+        outcome, ending = {"counterexamples": str(output)}, f"Counterexamples are saved in {output}."
+    elif output is None:
+        outcome, ending = {"spec": found.spec(name)}, "\n" + found.spec(name).rstrip()
+    else:
+        found.save(output, name)
+        outcome, ending = {"output": str(output)}, f"Wrote {output}, which loads as the atom {name}."
+    if json:
+        print_json(found.summary() | outcome)
+    else:
+        print(f"{found}\n{ending}")
+    if not found.fits:
+        raise typer.Exit(1)

@@ -1,0 +1,136 @@
+"""Fitting a model to observed dot products, by descent on how many of them it gets wrong."""
+
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from ..arithmetic import Arithmetic, Kind
+from ..backends.base import Array
+from ..backends.reference import evaluate
+from ..codec import decode
+from ..errors import SpecError, UnsupportedError
+from ..formats import FloatFormat, Format
+from ..progress import track
+from .cases import Dots
+from .space import spaces
+
+_FIRST_CASES = 700  # NumPy's overhead is about as large as its work on so many
+_ADDED_CASES = 100
+_CASES_AT_ONCE = 1 << 13
+_MISFIT = 1 << 30  # the score of a model that the formats rule out
+
+
+class _Effort(NamedTuple):
+    kinds: int | None  # how many of the leading kinds take part
+    spacing: int = 3  # between the counts of bits that are tried
+    pairs: bool = False
+    shaken: bool = False
+
+
+_EFFORTS = (
+    _Effort(None),
+    _Effort(3, spacing=1),
+    _Effort(2, shaken=True),
+    _Effort(2, pairs=True),
+    _Effort(None, shaken=True),
+    _Effort(2, shaken=True),
+    _Effort(3, pairs=True),
+)
+
+
+def _commonest_nans(fmt: Format, codes: Array) -> list[int]:
+    if not isinstance(fmt, FloatFormat):
+        return []
+    nans, counts = np.unique(codes[np.isnan(decode(fmt, codes))], return_counts=True)
+    quiet = (fmt.max_magnitude + 1 | 1 << fmt.fraction_bits >> 1) << fmt.padding_bits
+    return nans[np.argsort(-counts)[:6]].tolist() or [quiet]
+
+
+class Search:
+    """Candidates are scored on a few cases. All that was observed checks the winner, and what it fails joins those."""
+
+    def __init__(self, bind: Callable[[Kind], Arithmetic], d: Format, dots: Dots, results: Array, seed: Any) -> None:
+        self.bind, self.dots, self.results, self.rng = bind, dots, results, np.random.default_rng(seed)
+        self.chosen = np.arange(0)
+        self.choose(np.arange(min(_FIRST_CASES, len(results))))
+        self.spaces = {space.kind: space for space in spaces(dots.a.shape[2], _commonest_nans(d, results))}
+        starts = (min(space.starts(), key=self.score) for space in self.spaces.values())
+        self.leaders = [model for model in starts if self.score(model) < _MISFIT]  # the best of each kind
+        if not self.leaders:
+            raise UnsupportedError("No kind of arithmetic takes this atom's types.")
+
+    def observe(self, dots: Dots, results: Array) -> None:
+        self.dots, self.results = self.dots.joined(dots), np.concatenate([self.results, results])
+
+    def choose(self, more: Array) -> None:
+        self.chosen = np.concatenate([self.chosen, more])
+        self.cases, self.wanted = self.dots.take(self.chosen), self.results[self.chosen]
+        self.scores: dict[Kind, int] = {}
+
+    def score(self, model: Kind) -> int:
+        if model not in self.scores:
+            try:
+                unit = self.bind(model)
+            except SpecError:
+                return _MISFIT
+            self.scores[model] = np.count_nonzero(evaluate(unit, *self.cases).ravel() != self.wanted)
+        return self.scores[model]
+
+    def predict(self, model: Kind, dots: Dots) -> Array:
+        unit, starts = self.bind(model), range(0, len(dots.a), _CASES_AT_ONCE)
+        return np.concatenate([evaluate(unit, *dots.take(slice(at, at + _CASES_AT_ONCE))).ravel() for at in starts])
+
+    def failures(self, model: Kind) -> Array:
+        return np.flatnonzero(self.predict(model, self.dots) != self.results)
+
+    def fit(self) -> Kind:
+        """A model that gives all that was observed or, failing that, the closest found."""
+        level = 0
+        with track(len(_EFFORTS), "Fitting") as advance:
+            while level < len(_EFFORTS):
+                best = self.compete(_EFFORTS[level])
+                if not len(wrong := self.failures(best)):
+                    return best
+                step = 1 if self.score(best) else -level  # it was stuck, or else it only lacked these cases
+                level += step
+                advance(step)
+                self.choose(self.rng.permutation(np.setdiff1d(wrong, self.chosen))[:_ADDED_CASES])
+        return min(self.leaders, key=lambda model: len(self.failures(model)))
+
+    def compete(self, effort: _Effort) -> Kind:
+        self.leaders.sort(key=self.score)
+        for at, model in enumerate(self.leaders[: effort.kinds]):
+            start = self.spaces[type(model)].shaken(model, self.rng) if effort.shaken else model
+            self.leaders[at] = min(model, self.descend(start, effort), key=self.score)
+            if not self.score(self.leaders[at]):
+                break
+        return min(self.leaders, key=self.score)
+
+    def descend(self, model: Kind, effort: _Effort) -> Kind:
+        """Change one parameter at a time for as long as that helps, and with `pairs`, two when it does not."""
+        space = self.spaces[type(model)]
+        while True:
+            before = model
+            for name in space.values:
+                model = self.best_of(model, space.neighbours(model, [name], effort.spacing))
+            for names in combinations(space.values, 2) if effort.pairs else ():
+                if model == before:
+                    model = self.best_of(model, space.neighbours(model, names, None))
+            if model == before:
+                return model
+
+    def best_of(self, model: Kind, others: list[Kind]) -> Kind:
+        return min([model, *others], key=self.score) if self.score(model) else model
+
+    def fits(self, model: Kind) -> bool:
+        return not self.score(model) and not len(self.failures(model))
+
+    def simplified(self, model: Kind) -> Kind:
+        """With the plain value for each parameter that the observations allow."""
+        for name, value in self.spaces[type(model)].plain.items():
+            if getattr(model, name) != value and self.fits(plainer := replace(model, **{name: value})):
+                model = plainer
+        return model

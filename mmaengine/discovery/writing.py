@@ -1,0 +1,98 @@
+"""An atom as the text of a spec, under a new name and with a model of its own."""
+
+import re
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from .. import catalog
+from ..atom import Atom, Operand
+from ..errors import ArgumentError, SpecError
+from ..formats import BUILTIN_FORMATS
+from ..layout import Layout
+
+
+class _Line(dict[str, Any]):
+    """A mapping that is written on one line."""
+
+
+class _Hex(int):
+    pass
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(_Line, lambda dumper, line: dumper.represent_mapping("tag:yaml.org,2002:map", line, True))
+_Dumper.add_representer(_Hex, lambda dumper, code: dumper.represent_scalar("tag:yaml.org,2002:int", hex(code)))
+
+
+def parameters(atom: Atom) -> dict[str, Any]:
+    """The model's kind and parameters, without those that are at their defaults."""
+    model = atom.implementation.model
+    defaults = {field.name: field.default for field in msgspec.structs.fields(model)}
+    values = msgspec.to_builtins(model)
+    return {name: value for name, value in values.items() if name == "kind" or value != defaults[name]}
+
+
+def _layout(operand: Operand) -> Any:
+    layout = operand.layout
+    if not isinstance(layout, Layout):
+        return layout
+    record: dict[str, Any] = {"lane": " ".join(map(str, layout.lane)), "slot": " ".join(map(str, layout.slot))}
+    digits = (*layout.lane, *layout.slot)
+    if any(
+        sum((digit.size - 1) * digit.stride for digit in digits if digit.axis == axis) >= extent
+        for axis, extent in zip(("b", *layout.axes), layout.extents, strict=True)
+    ):
+        record["overhang"] = "idle"
+    if layout.slot_bits != operand.format.bits:
+        record |= {"slot_bits": layout.slot_bits, "offset_bits": layout.offset_bits}
+    return record
+
+
+def _operand(operand: Operand, **fields: Any) -> _Line:
+    carrier = {"carrier": operand.carrier} if operand.carrier else {}
+    return _Line(type=operand.format.name, **carrier, **(fields or {"layout": _layout(operand)}))
+
+
+def _atom(atom: Atom, name: str) -> dict[str, Any]:
+    operands = atom.operands
+    shape = _Line(atom.shape._asdict() | ({"blocks": atom.blocks} if atom.blocks > 1 else {}))
+    record = {"name": name, "family": str(atom.family), "shape": shape, "lanes": atom.lanes}
+    record |= {role: _operand(operands[role]) for role in "abcd" if role != "d" or operands["d"] != operands["c"]}
+    if atom.scale_block:
+        layouts = {role: _layout(operands[f"scale_{role}"]) for role in "ab"}
+        record["scale"] = _operand(operands["scale_a"], block=atom.scale_block, **layouts)
+    record["arithmetic"] = _Line({atom.arch: name.lower()})
+    return record | ({"binding": dict(atom.bindings)} if atom.bindings else {})
+
+
+def spec_text(atom: Atom, name: str) -> str:
+    """It raises unless the text would load beside the present catalogue."""
+    if not re.fullmatch(r"[A-Za-z_]\w{0,99}", name, re.ASCII):
+        raise ArgumentError(f"The name {name!r} must be up to 100 letters, digits and _, and not start with a digit.")
+    found = atom.implementation
+    arithmetic = {key: _Hex(value) if key.endswith("nan") else value for key, value in parameters(atom).items()}
+    model = {"name": name.lower(), "arithmetic": arithmetic, "evidence": _Line({atom.arch: str(found.evidence)})}
+    spec = {"version": 1, "models": [model | {"note": found.note.replace("$", "")}], "atoms": [_atom(atom, name)]}
+    remarks = [found.model.describe()]
+    if own := sorted({each.format.name for each in atom.operands.values()} - BUILTIN_FORMATS.keys()):
+        remarks.append(f"Load this after the spec that defines {' and '.join(own)}.")
+    text = textwrap.fill(" ".join(remarks), 118, initial_indent="# ", subsequent_indent="# ")
+    text += "\n" + yaml.dump(spec, Dumper=_Dumper, sort_keys=False, width=160)
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, f"{name}.yaml")).write_text(text)
+        try:
+            catalog.check_specs(file)
+        except SpecError as error:
+            raise SpecError(
+                f"An atom named {name} would not load:\n{str(error).replace(str(file), file.name)}"
+            ) from None
+    return text
