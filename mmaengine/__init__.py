@@ -14,6 +14,7 @@ _EXPORTS = {
     "catalog": ("architectures", "atoms", "get_arch", "get_atom", "get_format", "load_specs"),
     "conversion": ("convert", "from_bits", "to_bits"),
     "discovery": ("probe",),
+    "equivalence": ("check_laws", "compare_architectures", "numerical_checks", "record", "replay", "verify"),
     "errors": ("MMAEngineError",),
     "quantization": ("dequantize", "quantize"),
     "registers": ("pack", "run_registers", "unpack"),

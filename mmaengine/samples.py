@@ -43,7 +43,8 @@ def sample(atom: Atom, batch: int = 1, kind: str = "mixed", seed: Seed = 0, shap
     each, extra = divmod(whole_number(batch, "batch"), len(names))
     maker = _Integers if kinds(atom) == INTEGER_KINDS else _Floats
     parts = [getattr(maker(atom, rng, each + (at < extra), extents), name)() for at, name in enumerate(names[:batch])]
-    return Job(atom, **{role: np.concatenate([part[role] for part in parts]) for role in parts[0]})
+    job = Job(atom, **{role: np.concatenate([part[role] for part in parts]) for role in parts[0]})
+    return with_unit_scales(job) if kind == "order_independent" else job
 
 
 def run(job: Job, backend: str | Backend) -> Array:
@@ -53,11 +54,29 @@ def run(job: Job, backend: str | Backend) -> Array:
     return to_host(runner.multiply(Job(job.atom, *operands)), runner.memory)
 
 
+def with_unit_scales(job: Job) -> Job:
+    """The job with scales of one, if its atom takes scales."""
+    unit, (batch, m, k), n = job.atom.arithmetic, job.a.shape, job.b.shape[2]
+    if not (unit.scale and unit.scale_block):
+        return job
+    blocks = -(-k // unit.scale_block)
+    a, b = (np.full((batch, *shape), unit.scale_of_one, unit.scale.code_dtype) for shape in ((m, blocks), (blocks, n)))
+    return job._replace(scale_a=a, scale_b=b)
+
+
+def exact_precision(atom: Atom) -> int:
+    """The bits of a float atom's narrowest adder or accumulator: sums of fewer grid units are exact."""
+    unit = atom.arithmetic
+    widths = [fmt.fraction_bits for fmt in (unit.c, unit.d) if isinstance(fmt, FloatFormat)]
+    names = ("alignment_bits", "leading_bits", "result_bits", "total_bits")
+    return min(widths + [getattr(unit.model, name, None) or 23 for name in names]) + 1
+
+
 class _Maker:
     """Choices are made for each tile, each row of A and each column of B, and only random bits for each element."""
 
     def __init__(self, atom: Atom, rng: np.random.Generator, batch: int, extents: Shape) -> None:
-        self.model, self.rng, self.batch, self.k = atom.arithmetic.model, rng, batch, extents.k
+        self.atom, self.rng, self.batch, self.k = atom, rng, batch, extents.k
         self.formats: dict[str, Any] = {role: each.format for role, each in atom.operands.items()}
         self.shapes = {role: (batch, *extents.of(role, atom.scale_block)) for role in atom.operands if role != "d"}
 
@@ -291,15 +310,12 @@ class _Floats(_Maker):
     def order_independent(self) -> Codes:
         """Normal numbers on one grid, whose sizes add up to less than the narrowest adder holds. Products are even
         multiples of the grid and C an odd one, so that no sum is a zero of doubtful sign."""
-        widths = [self.formats[role].fraction_bits for role in "cd"]
-        widths += [
-            getattr(self.model, name, None) or 23
-            for name in ("alignment_bits", "leading_bits", "result_bits", "total_bits")
-        ]
-        precision = min(widths) + 1
+        precision = exact_precision(self.atom)
         terms = min(self.k, 1 << max(0, precision - 4))
         spare = max(2, precision - 2 - (terms - 1).bit_length())
-        signed = not isinstance(self.model, OnesComplement)  # which is off by a unit wherever signs differ
+        signed = not isinstance(
+            self.atom.arithmetic.model, OnesComplement
+        )  # which is off by a unit wherever signs differ
 
         def whole(role: str, width: int, present: Array = True) -> tuple[Array, int]:
             """Whole multiples of a power of two, below 2^width times it, and that power."""
@@ -317,8 +333,4 @@ class _Floats(_Maker):
         (a, a_unit), (b, b_unit) = whole("a", spare // 2, used), whole("b", spare - spare // 2)
         half = 1 << (precision - 2)
         counts = self.rng.integers(-half // 2 * signed, half // 2 or 1, size=self.shapes["c"]) * 2 + 1
-        codes = {"a": a, "b": b, "c": self.nearly(counts * 2.0 ** (a_unit + b_unit - 1))}
-        for role in self.shapes.keys() - codes.keys():
-            fmt = self.formats[role]
-            codes[role] = np.full(self.shapes[role], fmt.bias << fmt.fraction_bits << fmt.padding_bits, fmt.code_dtype)
-        return codes
+        return {"a": a, "b": b, "c": self.nearly(counts * 2.0 ** (a_unit + b_unit - 1))}

@@ -10,6 +10,7 @@ import numpy as np
 
 from .backends import Job
 from .backends.base import Array
+from .catalog import spec_paths
 from .codec import decode
 from .errors import ArgumentError
 from .formats import FloatFormat, Format
@@ -218,11 +219,11 @@ class _Search:
 
 
 def spell(fmt: Format, code: int) -> str:
-    """A code's value, exactly: in decimal if that is short, and else as a significand and a power of two."""
+    """A code's value, exactly: in decimal if it is of ordinary size, and else as a significand and a power of two."""
     value = decode(fmt, np.array([code], fmt.code_dtype))[0].item()
     if not isinstance(fmt, FloatFormat) or not np.isfinite(value):
         return str(value)
-    if abs(value) < 1e6 and (value * 64).is_integer():
+    if value == 0 or 0.25 <= abs(value) < 1024:
         return str(value).removesuffix(".0")
     fraction, exponent = np.frexp(value)
     return f"{2 * fraction}*2^{exponent - 1}".replace("1.0*", "")
@@ -244,15 +245,17 @@ def formula(dot: Job) -> str:
     return " + ".join(terms)
 
 
-def snippet(dot: Job, calls: Sequence[Mapping[str, object]], at: tuple[int, int] | None = None) -> str:
-    """A program that prints the dot product's result once for each call, given as the keywords of mma or gemm.
-
-    With `at`, the dot product is that output of a whole tile, for faults that depend on the place.
-    """
-    job, (row, column) = dot if at is None else place(dot, *at), at or (0, 0)
-    function = "mma" if at and dot.a.shape[2] == dot.atom.shape.k else "gemm"
-    lines = ["import numpy as np", f"from mmaengine import from_bits, {function}, to_bits", ""]
-    operands, formats = operands_of(job), {role: each.format for role, each in dot.atom.operands.items()}
+def snippet(job: Job, calls: Sequence[Mapping[str, object]], at: tuple[int, int] = (0, 0)) -> str:
+    """A program that prints one output of a dot product or tile for each call, given as keywords of mma or gemm."""
+    function = "mma" if (job.a.shape[1], *job.b.shape[:0:-1]) == job.atom.shape else "gemm"
+    (row, column), specs = at, ", ".join(repr(str(path)) for path in spec_paths())
+    lines = [
+        "import numpy as np",
+        f"from mmaengine import from_bits, {function}, {'load_specs, ' * bool(specs)}to_bits",
+        "",
+    ]
+    lines += [f"load_specs({specs})"] * bool(specs)
+    operands, formats = operands_of(job), {role: each.format for role, each in job.atom.operands.items()}
     for role, (codes,) in operands.items():
         blank = _blank(job, role)
         start = f"full({codes.shape}, {blank:#x}" if blank else f"zeros({codes.shape}"
@@ -264,5 +267,5 @@ def snippet(dot: Job, calls: Sequence[Mapping[str, object]], at: tuple[int, int]
     )
     for call in calls:
         lines.append(f"d = {function}(**inputs, {', '.join(f'{name}={value!r}' for name, value in call.items())})")
-        lines.append(f"print(d[{row}, {column}], hex(to_bits(d)[{row}, {column}]))")
+        lines.append(f"print(d[{row}, {column}], hex(to_bits(d, {formats['d'].name!r})[{row}, {column}]))")
     return "\n".join(lines)

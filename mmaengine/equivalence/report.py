@@ -1,0 +1,205 @@
+"""What verification finds, as records, as text and as JSON."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from textwrap import indent
+from typing import Any
+
+from ..atom import Evidence
+from .selection import Source
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Whole numbers are grouped in thousands and set to the right."""
+    body = [list(row) for row in rows]
+    columns = []
+    for title, *cells in zip(header, *body, strict=True):
+        texts = [str(title), *(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells)]
+        justify = str.rjust if cells and isinstance(cells[0], int) else str.ljust
+        width = max(map(len, texts))
+        columns.append([justify(text, width) for text in texts])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    formula: str  # the dot product, in one line
+    results: dict[str, str]  # each side's value and bits
+    snippet: str  # a program that prints them
+    minimal: bool = True
+
+    def __str__(self) -> str:
+        results = ", ".join(f"{side} gives {result}" for side, result in self.results.items())
+        return f"{self.formula}{'' if self.minimal else ' (not shrunk)'}\n{results}"
+
+    def in_full(self) -> str:
+        return f"{indent(str(self), '  ')}\n\n{self.snippet}"
+
+
+@dataclass
+class Row:
+    """One atom on one backend."""
+
+    atom: str
+    arch: str
+    backend: str
+    source: Source
+    evidence: Evidence | None  # None if the atom is unknown here
+    outputs: int = 0  # compared, in all
+    on_reference: int = 0  # of those, with `reference` itself; the rest with `cpu`
+    bounded: int = 0  # of those, held only to a bound, because the model is assumed
+    inexact: int = 0  # of those, within the bound but not equal to the model
+    mismatches: int = 0
+    counterexample: Counterexample | None = None
+    error: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.outputs > 0 and not self.mismatches and self.error is None
+
+    def add(self, part: "Row") -> None:
+        for name in ("outputs", "on_reference", "bounded", "inexact", "mismatches"):
+            setattr(self, name, getattr(self, name) + getattr(part, name))
+        self.error = self.error or part.error
+
+
+@dataclass
+class Report:
+    """True only if something was compared and everything agreed."""
+
+    rows: list[Row] = field(default_factory=list)
+    devices: dict[str, str] = field(default_factory=dict)  # by backend
+    notes: list[str] = field(default_factory=list)  # what was and was not covered
+    seed: int = 0
+    complete: bool = True  # false if a backend that was asked for by name had nothing to run
+
+    @property
+    def outputs(self) -> int:
+        return sum(row.outputs for row in self.rows)
+
+    @property
+    def mismatches(self) -> int:
+        return sum(row.mismatches for row in self.rows)
+
+    @property
+    def passed(self) -> bool:
+        return self.complete and bool(self.rows) and all(row.passed for row in self.rows)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"passed": self.passed, "outputs": self.outputs, "mismatches": self.mismatches, **asdict(self)}
+
+    def __str__(self) -> str:
+        header = ("atom", "arch", "backend", "ran on", "outputs", "mismatches", "evidence")
+        cells = [
+            (
+                row.atom,
+                row.arch,
+                row.backend,
+                row.source,
+                row.outputs,
+                "error" if row.error else row.mismatches,
+                row.evidence or "",
+            )
+            for row in self.rows
+        ]
+        parts = [table(header, cells)] if cells else []
+        for row in self.rows:
+            if row.error or row.counterexample:
+                detail = row.counterexample.in_full() if row.counterexample else indent(row.error or "", "  ")
+                parts.append(f"{row.atom} on {row.backend} ({row.arch}):\n{detail}")
+        return "\n\n".join([*parts, self.summary()])
+
+    __repr__ = __str__
+
+    def summary(self) -> str:
+        """What was compared with what, and the verdict."""
+        lines = [self._coverage(backend, device) for backend, device in self.devices.items()]
+        return "\n".join([*lines, *self.notes, self._verdict()])
+
+    def _coverage(self, backend: str, device: str) -> str:
+        rows = [row for row in self.rows if row.backend == backend]
+        outputs, direct, bounded, inexact = (
+            sum(getattr(row, name) for row in rows) for name in ("outputs", "on_reference", "bounded", "inexact")
+        )
+        text = (
+            f"{backend} ({device}): {counted(outputs, 'output')} of {counted(len({row.atom for row in rows}), 'atom')}"
+        )
+        if outputs:
+            text += " compared with " + (
+                "reference"
+                if direct == outputs
+                else f"cpu, and {direct:,} of them also with reference"
+                if direct
+                else "cpu"
+            )
+        if bounded:
+            text += (
+                f". Models are assumed for {bounded:,} outputs whose sums depend on order: those were held only to "
+                f"the bound for any order, and {inexact:,} within it differ from the model"
+            )
+        return text + "."
+
+    def _verdict(self) -> str:
+        errors, failed = sum(row.error is not None for row in self.rows), sum(row.mismatches > 0 for row in self.rows)
+        problems = [f"{counted(self.mismatches, 'mismatch')} in {counted(failed, 'atom')}"] * bool(failed)
+        problems += [f"{counted(errors, 'atom')} could not be run"] * bool(errors)
+        if not self.passed:
+            return f"FAILED: {', and '.join(problems) or 'there was nothing to compare'} (seed {self.seed})."
+        on_hardware = any(row.source in ("hardware", "recording") for row in self.rows)
+        return f"PASSED: no mismatch (seed {self.seed})." + " No hardware was tested." * (not on_hardware)
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    holds: bool | None  # None if the atom's formats cannot express it
+    expected: bool | None  # None if nothing is known
+    detail: str = ""  # how much was tried, or a counterexample
+
+    @property
+    def surprising(self) -> bool:
+        return None not in (self.holds, self.expected) and self.holds != self.expected
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The numerical checks or the laws, for one atom on one backend."""
+
+    atom: str
+    arch: str
+    backend: str
+    source: Source
+    evidence: Evidence
+    items: list[Finding]
+
+    @property
+    def failed(self) -> list[str]:
+        return [item.name for item in self.items if item.holds is False]
+
+    @property
+    def as_expected(self) -> bool:
+        """Whether something applied, and all came out as the atom's model says it should."""
+        return any(item.holds is not None for item in self.items) and not any(item.surprising for item in self.items)
+
+    def __bool__(self) -> bool:
+        return self.as_expected
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"as_expected": self.as_expected, **asdict(self)}
+
+    def __str__(self) -> str:
+        lines = [f"{self.atom} on {self.arch}, run by {self.backend} ({self.source}); evidence: {self.evidence}"]
+        for item in self.items:
+            verdict = {True: "pass", False: "fail", None: "n/a "}[item.holds]
+            remark = " UNEXPECTED." if item.surprising else " As expected." * (item.expected is item.holds is False)
+            lines.append(f"  {verdict}  {item.name}.{remark} {item.detail}".rstrip())
+        return "\n".join(lines)
+
+    __repr__ = __str__
