@@ -19,8 +19,8 @@ from .problem import Problem, Side, loaded, values_of
 
 Order = Literal["stated", "any"]
 
-_OUTPUTS_AT_ONCE = 1 << 16  # the running sums then stay in the cache
-_OWN_ROUNDING = 2.0**-52  # for each term of a float64 sum made here
+_OUTPUTS_AT_ONCE = 1 << 20
+_LONGEST_IN_FLOAT32 = 1 << 16  # beyond this K, the sums made here would be too rough
 
 
 def error_bound(
@@ -54,7 +54,7 @@ def error_bound(
 
 
 class _Operands(NamedTuple):
-    """Factors and C as float64, with the sizes by which the factors are aligned."""
+    """Factors and C as the instruction sees them, with the sizes by which the factors are aligned."""
 
     a: Array
     b: Array
@@ -84,21 +84,22 @@ def bound_of(problem: Problem, side: Side, order: str = "stated") -> Array:
             bound = _conversion_error(seen, *given, problem.given("c"))
             for tile in _tiles(*problem.outputs):
                 bound[tile] += _in_stated_order(unit, seen.tile(*tile), parts)
-        bound *= 1 + (problem.k + 1000) * 8 * _OWN_ROUNDING
+        bound *= 1 + (problem.k + 1000) * 8 * F64.eps
     bound[np.isnan(bound)] = np.inf
     return bound
 
 
 def _load(job: Job, role: str) -> tuple[Array, Array]:
     values, exponents = loaded(job, role)
-    sizes = abs(values)
-    if job.atom.arithmetic.model.aligns:
-        np.maximum(sizes, np.ldexp(1.0, np.maximum(exponents, -500), dtype=np.float64), out=sizes, where=sizes != 0)
-    return values, sizes
+    if job.a.shape[2] > _LONGEST_IN_FLOAT32:
+        values = values.astype(np.float64)
+    if not job.atom.arithmetic.model.aligns:
+        return values, abs(values)
+    return values, np.maximum(abs(values), np.ldexp(values.dtype.type(1), exponents.astype(np.int32)))
 
 
 def _tiles(batch: int, m: int, n: int) -> "product[tuple[slice, slice, slice]]":
-    columns = min(n, _OUTPUTS_AT_ONCE // min(m, 256))
+    columns = min(n, _OUTPUTS_AT_ONCE // min(m, 1024))
     rows = min(m, _OUTPUTS_AT_ONCE // columns)
     sizes = ((batch, _OUTPUTS_AT_ONCE // (rows * columns)), (m, rows), (n, columns))
     entries, all_rows, all_columns = ([slice(at, at + size) for at in range(0, extent, size)] for extent, size in sizes)
@@ -107,12 +108,12 @@ def _tiles(batch: int, m: int, n: int) -> "product[tuple[slice, slice, slice]]":
 
 def _conversion_error(seen: _Operands, a: Array, b: Array, c: Array) -> Array:
     """How far converting and flushing the operands moves the exact result."""
-    shift, slack = seen.c - c, np.zeros(c.shape)
+    shift, slack = seen.c - c, 0.0
     if not (np.array_equal(seen.a, a) and np.array_equal(seen.b, b)):
         for left, right in ((seen.a - a, seen.b), (a, seen.b - b)):
             shift += left @ right
             slack += abs(left).sum(-1, keepdims=True) * abs(right).max(-2, keepdims=True) + F64.smallest_normal
-        slack = (slack + abs(seen.c - c)) * ((a.shape[-1] + 4) * _OWN_ROUNDING)
+        slack = (slack + abs(seen.c - c)) * ((a.shape[-1] + 4) * F64.eps)
     return abs(shift) + slack
 
 
@@ -125,51 +126,57 @@ def _unless_overflowing(bound: Array, peak: Array, fmt: Format) -> Array:
     return np.where(peak + bound <= fmt.max, bound, np.inf)
 
 
+def _slack(sizes: Array, terms: int, dtype: np.dtype[Any]) -> Array:
+    """How far off a sum made here can be, when it has these terms of that total size."""
+    info = np.finfo(dtype)
+    return sizes * (float(info.eps) * (terms + 2)) + float(info.smallest_subnormal) * terms
+
+
+def _sizes(a_sizes: Array, b_sizes: Array) -> Array:
+    """At least the sum of the products' sizes."""
+    sizes = (a_sizes @ b_sizes).astype(np.float64, copy=False)
+    return sizes + _slack(sizes, a_sizes.shape[-1], a_sizes.dtype)
+
+
 def _in_stated_order(unit: Arithmetic, x: _Operands, parts: list[slice] | None) -> Array:
     if parts is None:
-        return _chain(unit, x, slice(0, x.a.shape[-1]), x.c)[1]
-    floats = isinstance(unit.d, FloatFormat)
-    wide = F32 if floats and unit.d != F64 else unit.d
+        return _chain(unit, x, slice(0, x.a.shape[-1]), x.c)[2]
+    wide = F32 if isinstance(unit.d, FloatFormat) and unit.d != F64 else unit.d
     add = rounding_loss(wide) if isinstance(wide, FloatFormat) else Loss()
-    total, bound = x.c, np.zeros(x.c.shape)
+    total, slack, bound = x.c, 0.0, np.zeros(x.c.shape)
     for ks in parts:
-        part, error = _chain(unit, x, ks, np.zeros(x.c.shape))
+        part, part_slack, error = _chain(unit, x, ks, np.zeros(x.c.shape))
         total, bound = total + part, bound + error
-        bound = _unless_overflowing(bound + add.of_accumulator * (abs(total) + bound) + add.absolute, abs(total), wide)
+        slack = slack + part_slack + abs(total) * F64.eps
+        size = abs(total) + slack
+        bound = _unless_overflowing(bound + add.of_accumulator * (size + bound) + add.absolute, size, wide)
     if unit.d != wide:
         narrowing = rounding_loss(unit.result)
-        bound += narrowing.of_accumulator * (abs(total) + bound) + narrowing.absolute
-    # The totals above are float64's, and so a little off themselves.
-    slack = (x.a_sizes @ x.b_sizes + abs(x.c)) * ((x.a.shape[-1] + len(parts)) * _OWN_ROUNDING)
-    bound += slack * (len(parts) * add.of_accumulator + (unit.result.eps if floats else 0))
-    return _unless_overflowing(bound, abs(total), unit.d)
+        bound += narrowing.of_accumulator * (size + bound) + narrowing.absolute
+    return _unless_overflowing(bound, size, unit.d)
 
 
-def _chain(unit: Arithmetic, x: _Operands, ks: slice, start: Array) -> tuple[Array, Array]:
-    """The sum of one accumulator's run from `start` through `ks`, and the bound on its error."""
+def _chain(unit: Arithmetic, x: _Operands, ks: slice, start: Array) -> tuple[Array, Array, Array]:
+    """For one accumulator's run from `start` through `ks`: the sum, how far off that is here, and the bound."""
     loss, length = period_loss(unit), max(unit.padded(ks.stop - ks.start), unit.k)
     # A partial sum grows like the root of K, so shorter chunks would gain little.
-    chunk = min(unit.padded(max(128, 2 * math.isqrt(length))), length)
-    total = start
-    sizes, reaches, peak = (np.zeros(start.shape) for _ in range(3))
-    for at in range(ks.start, ks.start + length, chunk):
+    chunk = min(unit.padded(max(64, math.isqrt(length))), length)
+    starts = range(ks.start, ks.start + length, chunk)
+    total = start.astype(x.a.dtype)
+    ends, step = np.zeros_like(total), np.empty_like(total)
+    for at in starts:
         inside = slice(at, min(at + chunk, ks.stop))
-        size = x.a_sizes[..., inside] @ x.b_sizes[:, inside]
-        step = x.a[..., inside] @ x.b[:, inside]
-        # Whatever the order, a partial sum within the chunk lies within size / 2 of the mean of the chunk's two ends.
-        reach, total = total, np.add(total, step, out=step)
-        reach = reach + total
-        np.abs(reach, out=reach)
-        reach += size
-        reach *= 0.5
-        reaches += reach
-        sizes += size
-        np.maximum(peak, np.maximum(reach, size, out=reach), out=peak)
+        total += np.matmul(x.a[..., inside], x.b[:, inside], out=step)
+        ends += np.abs(total, out=step)
+    first, last = abs(start), step.astype(np.float64)
+    sizes = _sizes(x.a_sizes[..., ks], x.b_sizes[:, ks])
+    slack = _slack(sizes + first, 2 * (chunk + len(starts)), total.dtype) + _slack(0, length, total.dtype)
+    # In any order, a partial sum within a chunk lies within half the chunk's size of the mean of its two ends.
+    reach = (first + sizes - last) / 2 + ends + len(starts) * slack
     periods = length // unit.period
-    slack = (sizes + abs(start)) * ((length + 2) * _OWN_ROUNDING)
-    accumulators = reaches * (chunk // unit.period) + periods * slack
-    bound = loss.of_accumulator * accumulators + loss.of_products * sizes + periods * loss.absolute
-    return total, _unless_overflowing(bound * _growth(loss, periods), peak + slack, unit.d)
+    bound = loss.of_accumulator * (chunk // unit.period) * reach + loss.of_products * sizes + periods * loss.absolute
+    peak = (first + sizes + last) / 2 + slack
+    return total, slack, _unless_overflowing(bound * _growth(loss, periods), peak, unit.d)
 
 
 def _in_any_order(job: Job, seen: _Operands, a: Array, b: Array, c: Array) -> Array:
@@ -183,9 +190,9 @@ def _in_any_order(job: Job, seen: _Operands, a: Array, b: Array, c: Array) -> Ar
             codes, smallest = getattr(job, role), 1 << getattr(getattr(unit, role), "padding_bits", 0)
             codes = np.where((sizes[at] == 0) & (gap != 0), smallest, codes)
             sizes[at] = np.maximum(_load(job._replace(**{role: codes}), role)[1], abs(given) + gap)
-    size = sizes[0] @ sizes[1] + abs(c) + abs(seen.c - c)
+    size = _sizes(*sizes) + abs(c) + abs(seen.c - c)
     # No sum of some of the terms exceeds that of all the positive ones, or all the negative ones.
-    peak = (abs(a @ b + c) + size) / 2 + moved + size * ((k + 2) * _OWN_ROUNDING)
+    peak = (abs(seen.a @ seen.b + seen.c) + size) / 2 + 2 * moved + _slack(size, k + 1, seen.a.dtype)
     if not isinstance(unit.d, FloatFormat):
         return _unless_overflowing(moved, peak, unit.d)
     instructions = max(unit.padded(k) // unit.k, 1)

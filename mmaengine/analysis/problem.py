@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..api import _hold, _shapes, _stack
-from ..arithmetic import Lanes, Term
+from ..arithmetic import Lanes, NarrowLanes, Term
 from ..arrays import Held, hold, home_of, selected, to_host
 from ..atom import Atom
 from ..backends import Job, get_backend
@@ -15,7 +15,7 @@ from ..backends.base import Array
 from ..codec import decode
 from ..conversion import recode, rounding_named
 from ..errors import ArgumentError, OperandTypeError
-from ..formats import FloatFormat, Format
+from ..formats import FloatFormat, Format, IntFormat
 from ..operands import as_codes
 from ..schedule import multiply_in_parts, parts_of
 
@@ -118,7 +118,8 @@ class Problem:
         """A or B as given, times its scales: a factor of the exact result."""
         scales = scales_by_k(job, role)
         with np.errstate(invalid="ignore"):
-            return self.given(role) * (1 if scales is None else values_of(job.atom.operands["scale_a"].format, scales))
+            values = self.given(role)
+            return values if scales is None else values * values_of(job.atom.operands["scale_a"].format, scales)
 
 
 def multiply(job: Job, parts: list[slice] | None) -> Array:
@@ -135,8 +136,9 @@ def scales_by_k(job: Job, role: str) -> Array:
 
 
 def loaded(job: Job, role: str) -> Term:
-    """A or B as the instruction sees it: truncated, flushed and scaled."""
+    """A or B as the instruction sees it: truncated, flushed and scaled. Values are float32 where that is exact."""
     unit = job.atom.arithmetic
+    lanes = Lanes() if unit.scale or isinstance(unit.d, IntFormat) else NarrowLanes()
     with np.errstate(all="ignore"):
-        value, exponent = unit.load(Lanes(), getattr(unit, role), getattr(job, role), scales_by_k(job, role))
-        return Term(value.astype(np.float64, copy=False), exponent)
+        value, exponent = unit.load(lanes, getattr(unit, role), getattr(job, role), scales_by_k(job, role))
+    return Term(value.astype(np.result_type(value, np.float32), copy=False), exponent)
