@@ -187,7 +187,7 @@ def fused(model, unit, a, b, c, scales):
     c = flushed(c, unit.d, model.accumulator_subnormals)
     total = c if model.c_joins == "first" else 0.0
     for step in steps:
-        step = [*step, term(total, unit.c if total is c and not model.narrowing else fmt)]
+        step = [*step, term(total, unit.c if total is c and unit.c != unit.d else fmt)]
         total = aligned_sum(step, top(step, model.min_exponent) - model.alignment_bits, model.alignment_rounding)
         total = flushed(to_format(total, fmt, model.rounding, model.result_bits), fmt, model.accumulator_subnormals)
     if model.c_joins == "last":
@@ -198,7 +198,20 @@ def fused(model, unit, a, b, c, scales):
 
 
 def exact(model, unit, a, b, c):
-    return to_format(add([*(product(x, y).value for x, y in zip(a, b, strict=True)), c]), unit.d, model.rounding)
+    def rounded(values, fmt, mode):
+        total = add(values if model.signed_zero else [*values, 0.0])
+        return flushed(to_format(total, fmt, mode), fmt, model.accumulator_subnormals)
+
+    values = [product(a[k], b[k]).value for start in range(model.stride) for k in range(start, unit.k, model.stride)]
+    c, fmt = flushed(c, unit.d, model.accumulator_subnormals), F32 if model.narrowing else unit.d
+    total = -0.0 if model.partial_sum else c
+    for step in runs(values, model.group):
+        total = rounded([total, *step], FORMATS.get(model.partial_sum, fmt), model.rounding)
+    if model.partial_sum:
+        total = rounded([total, c], fmt, "nearest_even")
+    if model.narrowing:
+        total = flushed(to_format(total, unit.d, model.narrowing), unit.d, model.accumulator_subnormals)
+    return total
 
 
 def fma(model, unit, a, b, c):
@@ -280,7 +293,6 @@ def rdna(model, unit, a, b, c):
 
 
 STEPS = {
-    "exact": exact,
     "fma": fma,
     "pairwise": pairwise,
     "staged": staged,
@@ -313,11 +325,13 @@ def dot(unit, a, b, c, scale_a=None, scale_b=None):
         return [term(flushed(decode(fmt, code), fmt, fate), fmt) for code in codes]
 
     def settled(x):
-        """A NaN that no rule has chosen is the model's own."""
+        """A NaN that no rule has chosen is the model's own, and arithmetic on a Nan gives a plain one."""
         return decode(unit.d, model.nan) if x != x and not isinstance(x, Nan) else x
 
     a, b = operand(unit.a, a, model.input_subnormals), operand(unit.b, b, model.input_subnormals)
     c = decode(unit.c, c)
+    if kind == "exact":
+        return encode(unit.d, settled(exact(model, unit, a, b, c)))
     if kind == "fused":
         scales = [product()] * unit.k
         if unit.scale:

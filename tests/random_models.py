@@ -52,32 +52,42 @@ def _parameters(kind, atom, rng):
     rdna = {"alignment_bits": bits, "leading_bits": bits + rng.randint(-2, 6), "narrowing": narrowing}
     rdna |= {"operand_nan": nan(), "product_nan": nan()}
     lowest = -126 if narrowing else d.min_exponent
-    return common | {
-        "Fused": {
-            "alignment_bits": bits,
-            "alignment_rounding": rng.choice(ROUNDINGS),
-            "rounding": rng.choice(ROUNDINGS),
-            "accumulator_subnormals": rng.choice(SUBNORMALS),
-            "min_exponent": maybe(lowest - rng.randint(-2, 14)),
-            "result_bits": maybe(rng.randint(6, 22)),
-            "interleave": maybe(rng.choice((1, 2, 4))),
-            "c_joins": maybe("last") or "first",
-            "widen_to": maybe(rng.choice(("f16", "bf16"))) if atom.operands["a"].format.bits == 8 else None,
-            "narrowing": narrowing,
-        },
-        "Exact": {"rounding": rng.choice(ROUNDINGS)},
-        "Pairwise": {"accumulator_subnormals": rng.choice(SUBNORMALS)},
-        "Staged": {
-            "alignment_bits": bits,
-            "sum_bits": bits + rng.randint(0, 6),
-            "total_bits": rng.randint(22, 36),
-            "ways": rng.choice((1, 2, 4)),
-            "c_reach": maybe(bits + rng.randint(-2, 6)),
-        },
-        "OnesComplement": rdna,
-        "Clustered": rdna | {"cluster": rng.choice((1, 2, 4, 8))},
-        "FmaChain": {"group": 1, "nan_priority": tuple(rng.sample("abc", rng.randint(0, 3)))},
-    }[kind]
+    return (
+        common
+        | {
+            "Fused": {
+                "alignment_bits": bits,
+                "alignment_rounding": rng.choice(ROUNDINGS),
+                "rounding": rng.choice(ROUNDINGS),
+                "accumulator_subnormals": rng.choice(SUBNORMALS),
+                "min_exponent": maybe(lowest - rng.randint(-2, 14)),
+                "result_bits": maybe(rng.randint(6, 22)),
+                "interleave": maybe(rng.choice((1, 2, 4))),
+                "c_joins": maybe("last") or "first",
+                "widen_to": maybe(rng.choice(("f16", "bf16"))) if atom.operands["a"].format.bits == 8 else None,
+                "narrowing": narrowing,
+            },
+            "Exact": {
+                "rounding": rng.choice(ROUNDINGS),
+                "signed_zero": rng.random() < 0.5,
+                "accumulator_subnormals": rng.choice(SUBNORMALS),
+                "stride": maybe(rng.choice((2, 4))) or 1,
+                "partial_sum": maybe(rng.choice(("f16", "f32"))),
+                "narrowing": narrowing,
+            },
+            "Pairwise": {"accumulator_subnormals": rng.choice(SUBNORMALS)},
+            "Staged": {
+                "alignment_bits": bits,
+                "sum_bits": bits + rng.randint(0, 6),
+                "total_bits": rng.randint(22, 36),
+                "ways": rng.choice((1, 2, 4)),
+                "c_reach": maybe(bits + rng.randint(-2, 6)),
+            },
+            "OnesComplement": rdna,
+            "Clustered": rdna | {"cluster": rng.choice((1, 2, 4, 8))},
+            "FmaChain": {"group": 1, "nan_priority": tuple(rng.sample("abc", rng.randint(0, 3)))},
+        }[kind]
+    )
 
 
 def random_atom(kind, seed):

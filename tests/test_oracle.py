@@ -43,5 +43,7 @@ def test_the_oracle_gives_published_answers():
     rdna3 = oracle.dot(by_name["rdna3_f32", "f16", 16].arithmetic, *f16, 0xBF800000)
     assert np.uint32(rdna3).view(np.float32) == np.float32(55.000004)
     ones, minus_two_to_minus_40 = [0x3F80, 0x3F80] + [0] * 14, 0xAB800000
-    cdna3 = oracle.dot(by_name["cdna3_f16", "bf16", 16].arithmetic, [0x3F80, 0xBF80] + [0] * 14, ones, minus_two_to_minus_40)
+    cdna3 = oracle.dot(
+        by_name["cdna3_f16", "bf16", 16].arithmetic, [0x3F80, 0xBF80] + [0] * 14, ones, minus_two_to_minus_40
+    )
     assert np.uint32(cdna3).view(np.float32) == -(2.0**-24)

@@ -81,8 +81,12 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
         fmt, d = self._step_format(unit), unit.result
         c = self._treat_subnormals(lanes, c, d)
         total = c if self.c_joins == "first" else None
+        # A subnormal C counts as it does in its own format. In a shorter period, `c` may be an earlier one's result.
+        is_c = total is not None and len(a) == unit.k
+        lowest = (unit.c if is_c and unit.c != d and isinstance(unit.c, FloatFormat) else fmt).min_exponent
         for step in self.steps(len(a)):
-            total = self._step(lanes, fmt, self._terms([a[at] for at in step], [b[at] for at in step]), total)
+            terms = self._terms([a[at] for at in step], [b[at] for at in step])
+            total, lowest = self._step(lanes, fmt, terms, total, lowest), fmt.min_exponent
         if self.c_joins == "last":
             # A float32 or float64 sum is wide enough that rounding it again does no harm.
             total = total + c if fmt == F32 else total.astype(np.float64) + c.astype(np.float64)
@@ -113,14 +117,14 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
             blocks.append(Term(value, reduce(np.maximum, exponents)))
         return blocks
 
-    def _step(self, lanes: Lanes, fmt: FloatFormat, terms: list[Term], c: Values) -> Values:
+    def _step(self, lanes: Lanes, fmt: FloatFormat, terms: list[Term], c: Values, c_lowest: int) -> Values:
         top = lanes.top_exponent(terms)
         values = [term.value for term in terms]
         limits = [(4 << self.alignment_bits) + (self.alignment_rounding != "toward_zero")] * len(terms)
         if self.min_exponent is not None and self.min_exponent > lanes.lowest_exponent:
             top = np.maximum(top, self.min_exponent)
         if c is not None:
-            top = np.maximum(top, lanes.exponent(c, fmt.min_exponent))
+            top = np.maximum(top, lanes.exponent(c, c_lowest))
             values.append(c)
             limits.append(limits[0] // 2 + 1)
         unit = top - self.alignment_bits

@@ -8,54 +8,100 @@ from typing import Any, Literal
 import numpy as np
 
 from ..errors import SpecError
-from ..formats import F32, F64, FloatFormat, Rounding
+from ..formats import BUILTIN_FORMATS, F32, F64, FloatFormat, Rounding
 from ..primitives import Values, bits_of, fused_multiply_add, multiply_add, to_odd, two_sum
-from .base import ROUNDING_WORDS, Arithmetic, FloatKind, Subnormals, products, treat_subnormals
+from .base import ROUNDING_WORDS, Arithmetic, FloatKind, Group, Subnormals, products, treat_subnormals
 from .lanes import Lanes, NarrowLanes, Term, fold_pairs
 
 
 class Exact(FloatKind, frozen=True, kw_only=True, tag="exact"):
-    """CDNA1: a group of products and C are added exactly, then rounded."""
+    """CDNA1: a group of products and C are added exactly, then rounded. The options are candidates for Intel's."""
 
     aligns = True
 
     rounding: Rounding
+    signed_zero: bool = True  # as in IEEE 754, terms that are all -0 give -0; else a sum of exactly zero is +0
+    accumulator_subnormals: Subnormals = "keep"
+    stride: Group = 1  # k goes 0, stride, 2 * stride, ..., then 1, stride + 1, ...
+    partial_sum: Literal["f16", "f32"] | None = None  # the steps give this type without C, which is added last
+    narrowing: Rounding | None = None  # the accumulator is f32, and the instruction's result is narrowed this way
 
     def value_dtype(self, unit: Arithmetic, narrow: bool) -> type[Any]:
         return np.float64
 
-    def _reach(self, unit: Arithmetic) -> int:
-        """How far apart the exponents of products may be, for float64 to hold their sum."""
-        widths = (fmt.fraction_bits + 1 for fmt in (unit.a, unit.b) if isinstance(fmt, FloatFormat))
-        return 53 - sum(widths) - (unit.period - 1).bit_length()
-
     def check_formats(self, unit: Arithmetic) -> None:
         super().check_formats(unit)
-        if self.period(unit.k) > 16:
-            raise SpecError("kind exact takes groups of at most 16")
+        group = min(self.group, unit.k)
+        if group > 16 or unit.k % group or unit.k % self.stride:
+            raise SpecError(f"kind exact takes groups of at most 16, and group and stride must divide K = {unit.k}")
+
+    def period(self, k: int) -> int:
+        return k if self.stride > 1 or self.partial_sum or self.narrowing else super().period(k)
+
+    def has_narrow_lanes(self, unit: Arithmetic) -> bool:
+        return not self.partial_sum and super().has_narrow_lanes(unit)
+
+    def steps(self, k: int) -> list[list[int]]:
+        """The k that each step takes, out of `k` products."""
+        order = sorted(range(k), key=lambda at: at % self.stride)
+        return [order[at : at + self.group] for at in range(0, k, self.group)]
+
+    def formats(self, unit: Arithmetic) -> tuple[FloatFormat, FloatFormat]:
+        """What the steps give, and what C is added in."""
+        accumulator = F32 if self.narrowing else unit.result
+        step = BUILTIN_FORMATS[self.partial_sum] if self.partial_sum else accumulator
+        assert isinstance(step, FloatFormat)
+        return step, accumulator
 
     def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        def rounded(value: Values, fmt: FloatFormat, rounding: Rounding) -> Values:
+            result = lanes.round(value.astype(np.float64), fmt, rounding, fmt.fraction_bits)
+            return treat_subnormals(result, fmt, self.accumulator_subnormals)
+
+        (step_format, accumulator), d = self.formats(unit), unit.result
+        c = treat_subnormals(c, d, self.accumulator_subnormals)
+        total = None if self.partial_sum else c
+        for step in self.steps(len(a)):
+            exact = self._sum(unit, lanes, [a[at] for at in step], [b[at] for at in step], total)
+            total = rounded(exact, step_format, self.rounding)
+        if self.partial_sum:
+            exact = to_odd(*two_sum(total.astype(np.float64), c.astype(np.float64)))
+            total = rounded(exact if self.signed_zero else exact + 0.0, accumulator, "nearest_even")
+        if self.narrowing:
+            total = rounded(total, d, self.narrowing)
+        return lanes.set_nan(total, total != total, d, self.nan)
+
+    def _sum(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        """The products and any accumulator, rounded to odd in float64."""
         terms = products(a, b)
         if isinstance(lanes, NarrowLanes):
             # Products that lie close enough together add up exactly. As unsigned, a zero's exponent is the largest.
+            widths = (fmt.fraction_bits + 1 for fmt in (unit.a, unit.b) if isinstance(fmt, FloatFormat))
+            reach = 53 - sum(widths) - (len(terms) - 1).bit_length()
             raised = [term.exponent + 512 for term in terms]
             lowest = reduce(np.minimum, (exponent.view(np.uint16) for exponent in raised)).view(np.int16)
             spread = np.where(lowest < 0, 0, reduce(np.maximum, raised) - lowest)
-            lanes.margins.append((self._reach(unit) - spread).astype(np.int32))
+            lanes.margins.append((reach - spread).astype(np.int32))
             total = terms[0].value
             for x, y in zip(a[1:], b[1:], strict=True):
                 total = multiply_add(x.value, y.value, total)
             total = to_odd(*two_sum(total, c.astype(np.float64)))
         else:
-            total = _sum_to_odd([*(term.value for term in terms), c.astype(np.float64)])
-        result = lanes.round(total, unit.result, self.rounding, unit.result.fraction_bits)
-        return lanes.set_nan(result, result != result, unit.result, self.nan)
+            values = [term.value for term in terms] + ([] if c is None else [c.astype(np.float64)])
+            total = _sum_to_odd(values) if len(values) > 1 else values[0]
+        return total if self.signed_zero else total + 0.0
 
     def describe(self) -> str:
-        return (
+        sentences = [
             f"Each step adds up to {self.group} products and the accumulator exactly, and rounds the sum "
-            f"{ROUNDING_WORDS[self.rounding]}. {self.describe_specials()}"
-        )
+            f"{ROUNDING_WORDS[self.rounding]}.",
+            self.stride > 1 and f"It takes k = 0, {self.stride}, ... first, then k = 1, {self.stride + 1}, and so on.",
+            self.partial_sum and f"The steps give {self.partial_sum} without C, which is added last, to nearest even.",
+            self.narrowing and f"The accumulator is f32, and is narrowed {ROUNDING_WORDS[self.narrowing]} at the end.",
+            not self.signed_zero and "A sum of exactly zero is +0.",
+            self.describe_specials(self.accumulator_subnormals),
+        ]
+        return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
 
 
 def _sum_to_odd(values: list[Values]) -> Values:

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schema.json
 version: 1
 shared:
-- &cdna1 {kind: exact, rounding: nearest_even, input_subnormals: keep, nan: 0xffc00000}
+- &cdna1 {kind: exact, rounding: nearest_even, signed_zero: false, input_subnormals: keep, nan: 0xffc00000}
 - &cdna2 {kind: pairwise, input_subnormals: flush_to_positive, accumulator_subnormals: flush, nan: 0xffc00000}
 - &cdna3 {kind: staged, alignment_bits: 24, sum_bits: 32, total_bits: 31, input_subnormals: keep, nan: 0xffc00000}
 - &rdna {alignment_bits: 24, leading_bits: 26, input_subnormals: keep}
