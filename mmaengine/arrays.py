@@ -1,8 +1,8 @@
 """Users' arrays (NumPy, CuPy, dpnp, torch) as raw codes in the same memory, and results as the same kind of array."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from .errors import ArgumentError, OperandTypeError
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _TORCH_MEMORY: dict[str, Memory] = {"cpu": "numpy", "cuda": "cupy", "xpu": "dpnp"}
+_HOMELESS = (list, tuple, int, float)
+_UNCHANGED = nullcontext()
 
 
 class Held(NamedTuple):
@@ -37,66 +39,85 @@ class Home(NamedTuple):
 HOST = Home()
 
 
-def _library(value: Any) -> str:
+@cache
+def _library(kind: type) -> str:
     for name, array_type in (("torch", "Tensor"), ("cupy", "ndarray"), ("dpnp", "ndarray")):
-        if isinstance(value, getattr(sys.modules.get(name), array_type, ())):
+        if issubclass(kind, getattr(sys.modules.get(name), array_type, ())):
             return name
     return "numpy"
 
 
+@cache
+def _torch_home(device: Any) -> Home:
+    memory = _TORCH_MEMORY.get(device.type)
+    if memory is None:
+        raise ArgumentError(f"A tensor is on device {device}. Move it to the CPU or a GPU.")
+    return Home(memory, None if memory == "numpy" else device.index, torch=True)
+
+
 def _home(value: Any) -> Home:
-    library = _library(value)
+    library = _library(value.__class__)
     if library == "torch":
-        memory = _TORCH_MEMORY.get(value.device.type)
-        if memory is None:
-            raise ArgumentError(f"A tensor is on device {value.device}. Move it to the CPU or a GPU.")
-        return Home(memory, None if memory == "numpy" else value.device.index, torch=True)
+        return _torch_home(value.device)
     if library == "cupy":
-        return Home("cupy", value.device.id)
+        return Home("cupy", value.data.device_id)
     return Home("dpnp", value.sycl_queue) if library == "dpnp" else HOST
 
 
 def home_of(values: dict[str, Any]) -> Home:
     """The one place that these arrays share. Lists and scalars go along with the rest."""
-    homes = {
-        name: HOST if type(value) is np.ndarray else _home(value)
-        for name, value in values.items()
-        if not (value is None or isinstance(value, list | tuple | int | float))
-    }
-    first = next(iter(homes.values()), HOST)
-    for home in homes.values():
-        if home[:2] != first[:2]:
-            places = ", ".join(f"{name} is on {place}" for name, place in homes.items())
+    first = None
+    for value in values.values():
+        if value is None or isinstance(value, _HOMELESS):
+            continue
+        home = HOST if type(value) is np.ndarray else _home(value)
+        if first is not None and home is not first and home[:2] != first[:2]:
+            placed = {name: x for name, x in values.items() if x is not None and not isinstance(x, _HOMELESS)}
+            places = ", ".join(f"{name} is on {_home(x)}" for name, x in placed.items())
             raise ArgumentError(f"The operands are on different devices: {places}. Move them to one.")
-        first = home if home.torch else first
-    return first
+        if first is None or home.torch:
+            first = home
+    return first or HOST
 
 
 def selected(home: Home) -> AbstractContextManager[Any]:
-    """Make the arrays' GPU current and, for torch, its stream too."""
-    return _on_gpu(home) if home.memory == "cupy" else nullcontext()
-
-
-@contextmanager
-def _on_gpu(home: Home) -> Iterator[None]:
+    """Make the arrays' GPU current and, for torch, its stream too. Use it only in a `with`."""
+    if home.memory != "cupy":
+        return _UNCHANGED
     cuda = import_cupy().cuda
-    with cuda.Device(home.device):
-        stream = sys.modules["torch"].cuda.current_stream(home.device) if home.torch else None
-        same = stream is None or stream.cuda_stream == cuda.get_current_stream().ptr
-        with nullcontext() if same else cuda.Stream.from_external(stream):
-            yield
+    stream = sys.modules["torch"].cuda.current_stream(home.device) if home.torch else None
+    if cuda.runtime.getDevice() == home.device and (
+        stream is None or stream.cuda_stream == cuda.get_current_stream().ptr
+    ):
+        return _UNCHANGED
+    with ExitStack() as stack:
+        stack.enter_context(cuda.Device(home.device))
+        if stream is not None:
+            stack.enter_context(cuda.Stream.from_external(stream))
+        return stack.pop_all()
 
 
 def hold(value: Any, name: str) -> Held:
-    library = "numpy" if type(value) is np.ndarray else _library(value)
+    library: Any = _library(value.__class__)
     if library == "torch":
         return _hold_tensor(value, name)
     if library == "numpy":
         value = _as_numpy(value, name)
-    if value.dtype.kind in "cOSUMmT" or value.dtype.names or value.dtype.itemsize not in _UNSIGNED:
-        raise OperandTypeError(f"{name} has dtype {value.dtype}; expected real numbers of at most 64 bits.")
-    memory: Any = library
-    return Held(value.view(_UNSIGNED[value.dtype.itemsize]), value.dtype, memory)
+    dtype = value.dtype
+    if dtype.kind in "cOSUMmT" or dtype.names or dtype.itemsize not in _UNSIGNED:
+        raise OperandTypeError(f"{name} has dtype {dtype}; expected real numbers of at most 64 bits.")
+    return Held(_view(value, _UNSIGNED[dtype.itemsize], library), dtype, library)
+
+
+def _view(array: Array, dtype: np.dtype[Any], memory: Memory) -> Array:
+    """The same bits as another dtype of the same size."""
+    if memory != "dpnp":
+        return array.view(dtype)
+    inner = array.get_array()  # dpnp's own view forgets a slice's offset
+    offset = inner.__sycl_usm_array_interface__["offset"]
+    return namespace("dpnp").asarray(
+        type(inner)(inner.shape, dtype, strides=inner.strides, buffer=inner.usm_data, offset=offset)
+    )
 
 
 def _as_numpy(value: Any, name: str) -> Array:
@@ -112,17 +133,31 @@ def _as_numpy(value: Any, name: str) -> Array:
     return value if value.flags.aligned else value.copy()
 
 
+@cache
+def _torch_dtype(dtype: np.dtype[Any]) -> Any:
+    """None where torch has no such type, or only its name."""
+    return None if dtype.name.endswith(("int4", "int2")) else getattr(sys.modules["torch"], dtype.name, None)
+
+
+@cache
+def _numpy_dtype(torch_dtype: Any) -> np.dtype[Any] | None:
+    name = str(torch_dtype).removeprefix("torch.")
+    return np.dtype(name) if name in np.sctypeDict and not torch_dtype.is_complex else None
+
+
 def _hold_tensor(tensor: Any, name: str) -> Held:
-    torch = sys.modules["torch"]
-    type_name = str(tensor.dtype).removeprefix("torch.")
-    if tensor.layout != torch.strided or tensor.is_complex() or type_name not in np.sctypeDict:
-        raise OperandTypeError(f"{name} is a {tensor.layout} tensor of {type_name}; expected dense, real, unpacked.")
-    dtype = np.dtype(type_name)
-    codes = tensor.detach().resolve_neg().view(getattr(torch, _UNSIGNED[dtype.itemsize].name))
-    memory = _TORCH_MEMORY[tensor.device.type]
+    torch, dtype = sys.modules["torch"], _numpy_dtype(tensor.dtype)
+    if dtype is None or tensor.layout is not torch.strided:
+        raise OperandTypeError(f"{name} is a {tensor.layout} tensor of {tensor.dtype}; expected dense, real, unpacked.")
+    # Viewed as integers, it also leaves autograd behind.
+    codes = (tensor.resolve_neg() if tensor.is_neg() else tensor).view(_torch_dtype(_UNSIGNED[dtype.itemsize]))
+    memory = _torch_home(tensor.device).memory
     if memory == "numpy":
         return Held(codes.numpy(), dtype, memory)
-    return Held((import_cupy() if memory == "cupy" else __import__("dpnp")).from_dlpack(codes), dtype, memory)
+    if memory == "dpnp":
+        return Held(__import__("dpnp").from_dlpack(codes), dtype, memory)
+    # Within `selected`, both libraries use one stream, so a bare capsule spares DLPack's slow handshake.
+    return Held(import_cupy().from_dlpack(torch.to_dlpack(codes)), dtype, memory)
 
 
 def namespace(memory: Memory) -> Any:
@@ -152,14 +187,17 @@ def move(codes: Array, source: Memory, target: Backend | Home) -> Array:
 def can_hold(home: Home, dtype: np.dtype[Any]) -> bool:
     """Whether the user's library has arrays of this dtype."""
     if home.torch:
-        return hasattr(sys.modules["torch"], dtype.name) and not dtype.name.endswith(("int4", "int2"))
+        return _torch_dtype(dtype) is not None
     return home.memory != "dpnp" or dtype.isbuiltin == 1
 
 
 def present(codes: Array, dtype: np.dtype[Any], home: Home) -> Any:
     """Codes that are at home, as the user's kind of array."""
     if not home.torch:
-        return codes.view(dtype)
+        return _view(codes, dtype, home.memory)
     torch = sys.modules["torch"]
-    tensor = torch.from_numpy(codes) if home.memory == "numpy" else torch.from_dlpack(codes)
-    return tensor.view(getattr(torch, dtype.name))
+    if home.memory == "numpy":
+        tensor = torch.from_numpy(codes)
+    else:
+        tensor = torch.from_dlpack(codes.__dlpack__(stream=-1) if home.memory == "cupy" else codes)
+    return tensor.view(_torch_dtype(dtype))
