@@ -155,6 +155,10 @@ def test_every_fault_is_reported_at_once(faults):
     assert [fault.line for fault in faults(text)] == [line_of(text, part) for part in parts]
 
 
+def test_an_empty_family_name_is_a_fault(faults):
+    assert "cannot name a family value" in faults(edited(ACME, "t: e3m4", "'': e3m4"))[0].message
+
+
 def test_a_missing_parameter_has_no_default(faults):
     (fault,) = faults(edited(ACME, "    rounding: nearest_away\n", ""))
     assert "lacks the key 'rounding'" in fault.message

@@ -54,8 +54,9 @@ def substitute(node: Node, row: Row, report: Report) -> Any:
         return table
     if "$" not in node:
         return node
-    whole = node.strip("${}") if _PLACEHOLDER.fullmatch(node) else ""
-    return row[whole] if whole in row else _fill(node, row, report)
+    if _PLACEHOLDER.fullmatch(node) and (whole := node.strip("${}")) in row:
+        return row[whole]
+    return _fill(node, row, report)
 
 
 def _fill(node: Text, row: Row, report: Report) -> Text:
