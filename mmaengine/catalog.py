@@ -274,6 +274,11 @@ def entries(
     return found
 
 
+def builtin_entries(arch: str) -> list[Entry]:
+    """The shipped atoms of the architecture with that canonical name, whatever users have loaded."""
+    return _builtin().entries(arch)
+
+
 def _choose(what: str, name: str, known: Iterable[str]) -> str:
     spellings = {fold(spelling): spelling for spelling in dict.fromkeys(known)}
     if fold(_text(name, what)) not in spellings:

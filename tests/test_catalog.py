@@ -37,6 +37,7 @@ def test_atoms_and_types_in_any_spelling():
     for name in (BF16.lower(), f" {BF16}\n", f"{BF16}_TN", f"{BF16}_tt"):
         assert get_atom(name) is get_atom(BF16)
     assert get_atom("V_MFMA_F32_16x16x16_F16", "MI300X").name == "CDNA3_16x16x16_F32F16F16F32"
+    assert get_atom("SM70_8x8x4_F32F16F16F32_TT").layout("b") != get_atom("SM70_8x8x4_F32F16F16F32_TN").layout("b")
     assert get_format(" BF16") is get_format("bfloat16") is get_format("bf16")
 
 
@@ -97,6 +98,11 @@ def test_filters():
     assert {atom.shape.m for atom in atoms(pattern="xe_?x16x8_*")} == {1, 2, 4, 8}
     assert [atom.name for atom in atoms(pattern="SM80_16x8x32_S32S8S8S32")] == ["SM80_16x8x32_S32S8S8S32"]
     assert {atom.family for atom in atoms(pattern="v_wmma")} == {"rdna_wmma"}
+
+
+def test_built_in_entries_leave_out_users_atoms():
+    load_specs(EXAMPLES / "my_mma.yaml")
+    assert catalog.builtin_entries("sm90") == catalog.entries("sm90")[:-1]
 
 
 def test_an_invented_vendor_computes_by_its_own_rules():
