@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from .arithmetic import OnesComplement
 from .arrays import move, to_host
@@ -16,7 +17,7 @@ from .formats import FloatFormat, IntFormat
 from .schedule import whole_number
 
 FLOAT_KINDS = (
-    *("normal", "wide", "cancellation", "ties", "underflow"),
+    *("normal", "wide", "cancellation", "ties", "edges", "underflow"),
     *("subnormals", "overflow", "specials", "zeros", "bits"),
 )
 INTEGER_KINDS = ("normal", "cancellation", "overflow", "bits")
@@ -64,12 +65,16 @@ def with_unit_scales(job: Job) -> Job:
     return job._replace(scale_a=a, scale_b=b)
 
 
+def _widths(atom: Atom) -> list[int]:
+    """The bits that a float atom's adders keep below their leading ones."""
+    model = atom.arithmetic.model
+    return [bits for name, bits in asdict(model).items() if name.endswith(("_bits", "_reach")) and bits]
+
+
 def exact_precision(atom: Atom) -> int:
     """The bits of a float atom's narrowest adder or accumulator: sums of fewer grid units are exact."""
     unit = atom.arithmetic
-    widths = [fmt.fraction_bits for fmt in (unit.c, unit.d) if isinstance(fmt, FloatFormat)]
-    names = ("alignment_bits", "leading_bits", "result_bits", "total_bits")
-    return min(widths + [getattr(unit.model, name, None) or 23 for name in names]) + 1
+    return min(23, *_widths(atom), *(fmt.fraction_bits for fmt in (unit.c, unit.d) if isinstance(fmt, FloatFormat))) + 1
 
 
 class _Maker:
@@ -170,29 +175,21 @@ class _Floats(_Maker):
             codes |= self.random(shape, dtype) & self.pick(lines, (0, (1 << fmt.padding_bits) - 1), dtype)
         return codes
 
-    def tops(self, low: int, high: int, lean: int = 0) -> Codes:
-        """For each factor, the top exponents of its lines, such that the products' lie from `low` to `high`.
-        A's are near the middle of what its format allows; with `lean`, A's or B's are among the subnormals."""
-        tiles = (self.batch, 1, 1)
+    def tops(self, low: Any, high: Any, subnormal: bool = False) -> Codes:
+        """For each factor, its lines' top exponents, such that each tile's products lie at one from `low` to `high`.
+
+        That is shared out evenly where the formats allow. With scales, it is they that vary.
+        """
+        tiles, tops = (self.batch, 1, 1), {}
         left = self.between(tiles, low, high)
-        roles = [role for role in self.shapes if role != "c"]
-        ranges = [(self.formats[role].min_exponent, self.formats[role].max_exponent) for role in roles]
-        tops, sunk = {}, self.between(tiles, 0, 2)
-        for at, (role, (least, most)) in enumerate(zip(roles, ranges, strict=True)):
-            later = ranges[at + 1 :]
-            floor, ceiling = left - sum(each[1] for each in later), left - sum(each[0] for each in later)
-            top = np.clip(left // (len(later) + 1) + self.between(tiles, -2, 2), floor, ceiling)
-            top = (
-                np.clip(top, least, most)
-                if role.startswith("scale") or len(roles) == 2
-                else self.between(tiles, most - 2, most)
-            )
-            if lean and role in "ab":
-                top = np.where(
-                    sunk != at, self.between(tiles, least - self.formats[role].fraction_bits // 2, least + 1), top
-                )
+        formats = {role: self.formats[role] for role in self.shapes if role != "c"}
+        ranges = [(fmt.min_exponent - subnormal * fmt.fraction_bits, fmt.max_exponent) for fmt in formats.values()]
+        for at, (role, (least, most)) in enumerate(zip(formats, ranges, strict=True)):
+            later = np.array([(0, 0), *ranges[at + 1 :]]).sum(0).tolist()
+            even = left // (len(ranges) - at) if role not in "ab" or len(ranges) == 2 else most - 1
+            top = np.clip(np.clip(even + self.between(tiles, -2, 2), left - later[1], left - later[0]), least, most)
             left = left - top
-            tops[role] = top + self.pick(self.lines(role), (0, 0, -1, 1))
+            tops[role] = top + self.pick(self.lines(role), (0, 0, 0, 0, 0, 0, -1, 1))
         return tops
 
     def build(
@@ -255,29 +252,59 @@ class _Floats(_Maker):
         fractions = (bits >> (52 - fmt.fraction_bits) & ((1 << fmt.fraction_bits) - 1)).astype(fmt.code_dtype)
         return self.compose("c", (bits >> 52 & 0x7FF).astype(np.int16) - 1023, fractions, values < 0, values != 0)
 
-    def tied(self, low: int, high: int, c_offsets: tuple[int, int]) -> Codes:
-        return self.build(self.tops(low, high), c_offsets, (1, 1, 2), 7, (0, 128, 192, 224), self.one_k())
-
     def ties(self) -> Codes:
         """One product is about half a unit in C's last place, and a few far smaller ones tip the balance."""
         width = self.formats["d"].fraction_bits
-        return self.tied(-width - 2, 2, (width - 2, width + 4))
+        tops = self.tops(-width - 2, 2)
+        return self.build(tops, (width - 2, width + 4), (1, 1, 2), 7, (0, 128, 192, 224), self.one_k())
+
+    def edges(self) -> Codes:
+        """As ties, but the small products lie where the model drops bits: below C, the largest product or the floor."""
+        d, model, tiles = self.formats["d"], self.atom.arithmetic.model, (self.batch, 1, 1)
+        width, case = d.fraction_bits, self.between(tiles, 0, 3)
+        floor, lowest = getattr(model, "min_exponent", None) or d.min_exponent, d.min_exponent - width
+        ranges = [(-width - 2, 2), (4, 14), (lowest - 1, lowest - 1), (lowest - 1, max(floor, lowest))]
+        lead = self.between(tiles, *np.moveaxis(np.array(ranges)[case], -1, 0))
+        c_offset = (width + self.between(tiles, 1, 2)) * (case == 0)
+        widths = _widths(self.atom) * 3 + [width + 2, 24]
+        tail = np.maximum(lead + c_offset, floor) - self.pick(tiles, widths) - self.between(tiles, 0, 1)
+        leads, tails = self.tops(lead, lead), self.tops(tail, tail, subnormal=True)
+        if self.atom.scale_block:  # within the largest product's block, only the elements can make up the gap
+            near, gap = self.between(tiles, 0, 1) == 0, lead - tail
+            gaps = {"a": gap // 2, "b": gap - gap // 2}
+            tails = {role: np.where(near, leads[role] - gaps.get(role, 0), tails[role]) for role in leads}
+        first, others = self.one_k(), self.one_k() | self.one_k() & (self.between(tiles, 0, 1) == 0)
+        codes = {"c": self.draw("c", sum(leads.values()) + c_offset, (1,), 6, (0,)) * (case == 0)}
+        for role in leads:
+            mask, kept = first, first | others
+            if role not in "ab":
+                mask = kept = np.logical_or.reduceat(first, range(0, self.k, self.atom.scale_block or 1), axis=2)
+            if role.endswith("b"):
+                mask, kept = mask.swapaxes(1, 2), kept.swapaxes(1, 2)
+            absent = (255 * (role in "ab"),)
+            codes[role] = self.draw(role, np.where(mask, leads[role], tails[role]), (1,), 8, absent, kept)
+        return codes
 
     def underflow(self) -> Codes:
-        """Results among D's subnormals, where a model's floor on the exponent shows."""
+        """Results among D's subnormals."""
         d = self.formats["d"]
-        lowest = d.min_exponent - d.fraction_bits
-        codes = self.tied(lowest - 2, lowest + 1, (0, 4))
-        deep = self.build(self.tops(lowest, d.min_exponent + 2), (-8, 2), (4, 16, 24), 5)
-        if d.min_exponent < -100:  # few formats reach this far, so spend less on ties there
-            deep = self.tied(lowest, d.min_exponent + 2, (-8, 2)) if self.rng.integers(2) else deep
-        for role, values in deep.items():
-            codes[role][1::2] = values[1::2]
-        codes["c"] *= self.random(self.shapes["c"], np.uint8) < 96
+        tops = self.tops(d.min_exponent - d.fraction_bits - 2, d.min_exponent + 2)
+        codes = self.build(tops, (-8, 2), (1, 4, 16), 4, (0, 0, 128, 224))
+        codes["c"] *= self.random(self.shapes["c"], np.uint8) < 128
         return codes
 
     def subnormals(self) -> Codes:
-        return self.build(self.tops(-8, 0, lean=1), (-12, 4), (1, 4, 8))
+        """A, B or both are about subnormal. In a quarter of the tiles C is, and hardly anything is added to it."""
+        tops, tiles = self.tops(-8, 0), (self.batch, 1, 1)
+        case = self.between(tiles, 0, 3)
+        for spared, role in enumerate("ab"):
+            fmt = self.formats[role]
+            sunk = self.between(self.lines(role), fmt.min_exponent - fmt.fraction_bits // 2, fmt.min_exponent + 1)
+            tops[role] = np.where(case == spared, tops[role], sunk)
+        codes, c = self.build(tops, (-12, 4), (1, 4, 8)), self.formats["c"]
+        codes["c"] = np.where(case == 3, self.draw("c", c.min_exponent, (2, c.fraction_bits + 1), 2, (0,)), codes["c"])
+        codes["a"] *= (case < 3) | (self.between(self.lines("a"), 0, 1) == 0)
+        return codes
 
     def overflow(self) -> Codes:
         top = self.formats["d"].max_exponent

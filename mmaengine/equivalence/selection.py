@@ -105,7 +105,7 @@ def _one_for_each_model(arch: str | None, seed: int, filters: dict[str, str]) ->
 
 def preference(atom: Atom | Entry) -> tuple[float, ...]:
     """Orders atoms by how well they show a model: the widest range, the longest K, and a modest tile."""
-    (m, n, k), ranges = atom.shape, [-catalog.get_format(name).max for name in atom.types[1:3]]
+    (m, n, k), ranges = atom.shape, [catalog.get_format(name).min for name in atom.types[1:3]]
     return *ranges, -k, atom.blocks, atom.family == "wmma", abs(m * n - 128)
 
 

@@ -177,7 +177,7 @@ def _witness(x: Atom, y: Atom, jobs: list[Job], sides: list[tuple[Array, Array]]
     finite = any(differ(*pair, True).any() for pair in sides)
     job, wrong = next(
         (job, wrong)
-        for job, pair in zip(jobs[::-1], sides[::-1], strict=True)
+        for job, pair in zip(jobs, sides, strict=True)
         if (wrong := differ(*pair, finite)).any()
     )
     dot = shrink(dot_at(job._replace(atom=x), *simplest(job, wrong)[0]), lambda dots: differ(*both(dots), finite))  # type: ignore[call-arg]
