@@ -109,6 +109,14 @@ def test_odd_sizes(name, size):
 
 
 @pytest.mark.parametrize("name", SAMPLE)
+def test_a_and_b_in_different_orders(name):
+    job = draw_job(catalog.get_atom(name, ARCH), 2, 200, 136, 112)
+    for role in "ab":
+        turned = upload(job)._replace(**{role: column_major(getattr(job, role))})
+        np.testing.assert_array_equal(NVIDIA.multiply(turned).get(), get_backend("cpu").multiply(job))
+
+
+@pytest.mark.parametrize("name", SAMPLE)
 def test_shared_operands_and_no_c(name):
     job = draw_job(catalog.get_atom(name, ARCH), 3, 70, 50, 90)
     for cut in (np.s_[:1], np.s_[:, :1], np.s_[:, :, :1]):
@@ -167,6 +175,27 @@ def test_threads_with_streams_of_their_own():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(160, 288, 16)))
+
+
+@hopper
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["bfloat16", "float32", "float8_e4m3fn"])
+def test_torch_tensors_stay_on_their_stream(name):
+    torch = pytest.importorskip("torch")
+    a, b = (torch.randn(shape).to(getattr(torch, name)) for shape in [(200, 176), (176, 144)])
+    expected = mmaengine.gemm(a, b, arch=ARCH)
+    mmaengine.gemm(a.cuda(), b.cuda(), backend="nvidia")  # compiles, which would outlast the delay below
+    for ours, theirs in [
+        (cupy.cuda.Stream.null, torch.cuda.Stream()),
+        (cupy.cuda.Stream(non_blocking=True), torch.cuda.default_stream()),
+    ]:
+        source, late, other = a.cuda(), torch.zeros_like(a).cuda(), b.cuda()
+        torch.cuda.synchronize()
+        with ours, torch.cuda.stream(theirs):
+            torch.cuda._sleep(10**8)
+            result = mmaengine.gemm(late.copy_(source), other, backend="nvidia")
+            assert result.is_cuda
+            assert torch.equal(result.cpu(), expected)
 
 
 def test_a_users_atom_runs_by_its_own_layouts(tmp_path):

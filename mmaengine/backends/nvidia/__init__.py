@@ -89,5 +89,5 @@ class NvidiaBackend(Backend):
         if kernel == "registers":
             return _registers_source(atom)
         if kernel == "gemm" and pipeline.serves(atom):
-            return pipeline.source(atom)
+            return pipeline.source(atom, pipeline.PLANS[0], pipeline.Variant(c_run=1, d_run=1, boxed=False))
         return tiles.source(atom, single=kernel == "mma")

@@ -13,9 +13,6 @@ from .instruction import ENTRY, assembly, fragments, kernel_source
 from .memory import VECTOR_BYTES, Launch, Matrices, describe, repack
 from .tensor_map import tensor_maps
 
-_SLAB_BYTES = 64 * 128
-_BOX_BYTES = 16 * 128
-_SHARED_BYTES = 228 * 1024
 _INDEX_LIMIT = 2**31 - 1024  # the copy engine's coordinates have 32 bits
 
 
@@ -24,33 +21,19 @@ class Plan(NamedTuple):
 
     consumers: int
     width: int
-    cluster: int  # blocks, one below the other, that share the loads of B
     stages: int
-    cost: int  # the relative time of a tile
-    boxes: int = 2  # for each warp, on their way out
-    band: int = 8
+    cost: int  # the relative time of a tile on an H100
 
     @property
     def shared_bytes(self) -> int:
-        stage = (self.consumers + self.width // 64) * _SLAB_BYTES + 16
-        return 1024 + self.stages * stage + 4 * self.consumers * self.boxes * _BOX_BYTES
-
-    @property
-    def resident(self) -> int:
-        """How many blocks fit on a multiprocessor."""
-        return _SHARED_BYTES // (self.shared_bytes + 1024)
+        """Room for alignment, each stage's slabs and barriers, and each consumer's boxes of D."""
+        return 1024 + self.stages * ((64 * self.consumers + self.width) * 128 + 16) + self.consumers * 16384
 
     def tiles(self, batch: int, m: int, n: int) -> int:
-        return batch * -(-m // (64 * self.consumers * self.cluster)) * self.cluster * -(-n // self.width)
+        return batch * -(-m // (64 * self.consumers)) * -(-n // self.width)
 
 
-PLANS = (
-    Plan(2, 256, 2, 4, 100),
-    Plan(2, 256, 1, 4, 104),
-    Plan(2, 128, 1, 6, 58),
-    Plan(1, 128, 1, 8, 38),
-    Plan(1, 64, 1, 12, 25),
-)
+PLANS = (Plan(2, 256, 4, 100), Plan(2, 128, 6, 55), Plan(1, 128, 8, 32), Plan(1, 64, 12, 22))
 
 
 class Variant(NamedTuple):
@@ -61,6 +44,14 @@ class Variant(NamedTuple):
     c_run: int = 0  # no C
     d_run: int = 2
     boxed: bool = True  # D's rows are aligned, so the copy engine can store it
+    flipped: bool = False  # A and B have changed places, and C and D are transposed
+
+
+class Stored(NamedTuple):
+    """An operand as the copy engine reads it, with its dense axis last."""
+
+    matrices: Matrices
+    k_major: bool
 
 
 def _widened(atom: Atom, width: int) -> Atom:
@@ -88,13 +79,16 @@ def route(atom: Atom, batch: int, m: int, n: int, k: int) -> Atom | None:
     return _widened(atom, -(-n // 8) * 8) if is_small else None
 
 
-def source(atom: Atom, plan: Plan = PLANS[0], variant: Variant | None = None) -> str:
-    wide, variant = _widened(atom, plan.width), variant or Variant(c_run=1, d_run=1, boxed=False)
+def source(atom: Atom, plan: Plan, variant: Variant) -> str:
+    wide = _widened(atom, plan.width)
+    parts = fragments(wide)
+    a_in_registers = not variant.a_k_major and parts["a"].code_bits != 16
     # With A in shared memory too, the 16-bit forms end with a transpose flag for each operand instead of B's alone.
-    flags = f", {int(not variant.a_k_major)}, {int(not variant.b_k_major)};"
-    binding = wide.bindings["ptx"].replace(", 0;", flags)
-    statement = assembly(binding, {"d": fragments(wide)["d"], "a": ("l", "a"), "b": ("l", "b")}, writes="d", mode="+")
-    return kernel_source("pipeline", wide, plan=plan, asynchronous=statement, **variant._asdict())
+    binding = wide.bindings["ptx"].replace(", 0;", f", {int(not variant.a_k_major)}, {int(not variant.b_k_major)};")
+    a = parts["a"] if a_in_registers else ("l", "a")
+    statement = assembly(binding, {"d": parts["d"], "a": a, "b": ("l", "b")}, writes="d", mode="+")
+    values = variant._asdict() | {"plan": plan, "a_in_registers": a_in_registers, "asynchronous": statement}
+    return kernel_source("pipeline", wide, **values)
 
 
 @cache
@@ -106,40 +100,50 @@ def choose_plan(processors: int, batch: int, m: int, n: int) -> Plan:
     return min(PLANS, key=lambda plan: -(-plan.tiles(batch, m, n) // processors) * plan.cost)
 
 
-@lru_cache(maxsize=1024)
-def _as_stored(x: Matrices) -> tuple[Matrices, bool] | None:
-    """`x` with its dense axis last, and whether that is k. None if the copy engine or wgmma cannot take it."""
-    k_major = x.column_stride == 1 or x.size != 2  # only the 16-bit forms can transpose
+def _as_stored(x: Matrices, may_transpose: bool) -> Stored | None:
+    k_major = x.column_stride == 1 or not may_transpose
     x, run = x if k_major else x.transposed(), VECTOR_BYTES // x.size
     pitch = x.row_stride if x.rows > 1 else -(-x.columns // run) * run
     is_aligned = math.gcd(x.address // x.size, pitch, x.batch_stride) % run == 0
     fits = is_aligned and x.column_stride == 1 and pitch >= x.columns and x.batch_stride >= 0
-    return (x._replace(row_stride=pitch), k_major) if fits else None
-
-
-def _readable(gpu: Gpu, x: Matrices, copies: list[Array]) -> tuple[Matrices, bool]:
-    return _as_stored(x) or (repack(gpu, x, copies), True)
+    return Stored(x._replace(row_stride=pitch), k_major) if fits else None
 
 
 @lru_cache(maxsize=1024)
-def _prepare(
-    gpu: Gpu, atom: Atom, a: tuple[Matrices, bool], b: tuple[Matrices, bool], c: Matrices | None, d: Matrices, k: int
-) -> Launch:
+def _arrange(a: Matrices, b: Matrices) -> tuple[Stored | None, Stored | None, bool]:
+    """Each operand where it lies, or None if it needs a copy, and whether to compute the transpose instead.
+
+    wgmma transposes 16-bit operands itself. It also takes A from registers, into which tf32 loads in any order. So
+    with the usual row-major tf32 operands, B takes A's place, which saves a copy and changes no product.
+    """
+    first, second = _as_stored(a, a.size > 1), _as_stored(b, b.size == 2)
+    if a.size == 4 and not second and (not first or first.k_major) and (turned := _as_stored(b, True)):
+        return first, turned, True
+    return first, second, False
+
+
+@lru_cache(maxsize=1024)
+def _prepare(gpu: Gpu, atom: Atom, a: Stored, b: Stored, c: Matrices | None, d: Matrices, k: int, flip: bool) -> Launch:
     batch, m, n = d.batch, d.rows, d.columns
-    boxed = n * d.size % VECTOR_BYTES == 0
-    maps = tensor_maps(gpu, (a[0], 64), (b[0], 64), (d._replace(row_stride=n), 16) if boxed else None)
+    boxed, d_run = not flip and n * d.size % VECTOR_BYTES == 0, 1 if flip or n % 2 else 2
+    if flip:
+        a, b, m, n = b, a, n, m
+    boxes = ((x, 64 if k_major else 128 // x.size) for x, k_major in (a, b))
+    maps = tensor_maps(gpu, *boxes, (d._replace(row_stride=n), 16) if boxed else None)
     plan = choose_plan(gpu.processors, batch, m, n)
-    kernel = _kernel(gpu, atom, plan, Variant(a[1], b[1], c.run(True, 2 - n % 2) if c else 0, 2 - n % 2, boxed))
-    blocks = min(plan.tiles(batch, m, n), gpu.processors // plan.cluster * plan.cluster * plan.resident)
-    batched = (int(x.batch_stride > 0) for x, _ in (a, b))
+    variant = Variant(a.k_major, b.k_major, c.run(True, d_run) if c else 0, d_run, boxed, flip)
+    batched = (int(x.matrices.batch_stride > 0) for x in (a, b))
     arguments = (maps, d.address, *(c[:3] if c else ()), *batched, batch, m, n, k)
-    return partial(kernel, (blocks,), (128 * (plan.consumers + 1),), *arguments)
+    grid, block = (min(plan.tiles(batch, m, n), gpu.processors),), (128 * (plan.consumers + 1),)
+    return partial(_kernel(gpu, atom, plan, variant), grid, block, *arguments)
 
 
 def multiply(gpu: Gpu, job: Job, d: Array) -> None:
+    a, b, c = describe(job.a), describe(job.b, transposed=True), None if job.c is None else describe(job.c)
+    first, second, flip = _arrange(a, b)
     copies: list[Array] = []
-    a, b = _readable(gpu, describe(job.a), copies), _readable(gpu, describe(job.b, transposed=True), copies)
-    c = None if job.c is None else describe(job.c)
+    first = first or Stored(repack(gpu, a, copies), k_major=True)
+    second = second or Stored(repack(gpu, b, copies), k_major=True)
     if c and c.column_stride != 1 and c.columns > 1:
         c = repack(gpu, c, copies)
-    _prepare(gpu, job.atom, a, b, c, describe(d), job.a.shape[2])()
+    _prepare(gpu, job.atom, first, second, c, describe(d), a.columns, flip)()
