@@ -1,0 +1,36 @@
+"""Run a PyTorch model's matrix products with the arithmetic of a chosen GPU."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..backends import Backend
+from ..errors import BackendError
+
+try:
+    from .dispatch import Emulation, unfused_attention
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise BackendError("mmaengine.torch needs PyTorch. Install it with: pip install 'mmaengine[torch]'") from None
+from .engine import Engine
+from .report import NotEmulatedWarning, Report
+
+__all__ = ["NotEmulatedWarning", "Report", "emulate"]
+
+
+@contextmanager
+def emulate(
+    arch: str, *, tf32: bool | None = None, strict: bool = False, backend: str | Backend | None = None
+) -> Iterator[Report]:
+    """Within the block, matrix products and attention, forward and backward, compute as `arch`'s matrix engine does.
+
+    Each product takes k in rising order; a vendor's library may order or split K otherwise, and then has other bits.
+    `tf32` says whether float32 products may use tf32, and by default follows PyTorch's own setting. A product that
+    cannot be emulated runs as usual, is listed in the report and gives a warning, or with `strict` raises.
+    """
+    engine = Engine(arch, tf32, strict, backend)
+    with unfused_attention(), Emulation(engine):
+        yield engine.report
+    if engine.report.not_covered:
+        warnings.warn("\n".join(engine.report.gaps()), NotEmulatedWarning, stacklevel=3)
