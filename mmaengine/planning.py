@@ -1,19 +1,51 @@
 """Choosing what a call runs: the atom, its architecture and the backend."""
 
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from . import catalog
 from .arithmetic import Integer
+from .arrays import Held, Home, move
 from .atom import Atom
 from .backends import Backend, get_backend
 from .backends.base import Memory
 from .backends.cupy_runtime import current_gpu
-from .errors import ArgumentError, BackendError, MMAEngineError, UnsupportedError
+from .conversion import format_of
+from .errors import ArgumentError, MMAEngineError, OperandTypeError, UnsupportedError
+from .formats import Format
+from .shapes import Shape, check_matrices, check_tile, extents_of
 from .spec.entry import Entry
 
 
-class Wanted(NamedTuple):
+class Request(NamedTuple):
+    """All of a call but its data, so that the next call like it is not planned again."""
+
+    operands: tuple[tuple[str, np.dtype[Any], Shape, bool], ...]  # name, dtype, shape, and whether it is a list
+    home: Home
+    atom: str | Atom | None
+    arch: str | None
+    type: str | Format | None
+    backend: str | Backend | None
+    one_instruction: bool
+
+    @classmethod
+    def of(cls, given: dict[str, Any], held: dict[str, Held], *rest: Any) -> "Request":
+        described = [(name, x.dtype, x.codes.shape, isinstance(given[name], (list, tuple))) for name, x in held.items()]
+        return cls._make((tuple(described), *rest))
+
+
+class Plan(NamedTuple):
+    atom: Atom  # bound to its architecture
+    backend: Backend  # which has agreed to run it
+    batch: Shape
+    extents: dict[str, tuple[int, int]]
+    to_convert: tuple[str, ...]  # the operands that are not of their storage type
+
+
+class _Wanted(NamedTuple):
     """What gemm's operands ask of an atom. Each type is a list of names, the best first."""
 
     a: tuple[str, ...]
@@ -22,48 +54,118 @@ class Wanted(NamedTuple):
     scale_counts: tuple[int, int] = (0, 0)  # K, and the scales along it
 
 
-def _device_arch(backend: Backend | None, memory: Memory) -> str | None:
-    """The architecture of the device that would run the instruction itself, if there is one."""
-    if backend is not None:
-        return backend.device().arch if backend.hardware else None
-    if memory == "numpy":
-        return None
-    try:
-        return get_backend("intel" if memory == "dpnp" else current_gpu().vendor).device().arch
-    except MMAEngineError:  # an unknown chip can still run models
-        return None
+def plan_call(request: Request) -> Plan:
+    # With host arrays, which device a named backend means can change from call to call.
+    if request.backend in (None, "cpu", "reference") or request.home.memory == "cupy":
+        try:
+            return _remembered_plan(request, catalog.generation())
+        except TypeError as error:
+            if isinstance(error, MMAEngineError):
+                raise
+    return _plan(request)  # also says what is wrong with an argument that cannot be hashed
+
+
+@lru_cache(4096)
+def _remembered_plan(request: Request, generation: int) -> Plan:
+    return _plan(request)
+
+
+def _plan(request: Request) -> Plan:
+    atom, backend = plan(_atom_or_wanted(request), request.arch, request.backend, request.home.memory, request.home.device)
+    shapes = {name: shape for name, _, shape, _ in request.operands}
+    if request.one_instruction:
+        check_tile(atom, shapes)
+    stored = {name: x.format.dtype for name, x in atom.operands.items() if x.format.dtype_name}
+    to_convert = tuple(name for name, dtype, _, _ in request.operands if name not in stored or dtype != stored[name])
+    return Plan(atom, backend, *extents_of(atom, shapes), to_convert)
+
+
+def choose_atom(request: Request) -> Atom:
+    return plan(_atom_or_wanted(request), request.arch, request.backend, request.home.memory, request.home.device)[0]
+
+
+def _atom_or_wanted(request: Request) -> str | Atom | _Wanted:
+    check_matrices({name: shape for name, _, shape, _ in request.operands})
+    if request.atom is None and not request.one_instruction:
+        return _wanted(request)
+    if request.type is not None:
+        raise ArgumentError("Both atom= and type= are given; the atom already fixes the types. Drop one.")
+    return request.atom or ""
 
 
 def plan(
-    atom: str | Atom | Wanted, arch: str | None, backend: str | Backend | None, memory: Memory
+    atom: str | Atom | _Wanted, arch: str | None, backend: str | Backend | None, memory: Memory, device: Any = None
 ) -> tuple[Atom, Backend]:
-    """The atom, bound to its architecture, and a backend that has agreed to run it."""
+    """The atom, and a backend that has agreed to run it.
+
+    Its architecture is the one asked for, else that of a device that would run it, else that of the name's prefix.
+    """
     runner = None if backend is None else get_backend(backend)
-    own = _device_arch(runner, memory) if arch is None or memory == "dpnp" else None
-    if isinstance(atom, Wanted):
-        if (arch or own) is None:
+    own = _device_arch(runner, memory, device) if arch is None or memory == "dpnp" else None
+    if isinstance(atom, _Wanted):
+        if arch is None and own is None:
             raise ArgumentError("Say whose arithmetic to use: pass arch=, such as 'H100' or 'MI300X', or atom=.")
         bound = _choose(atom, catalog.get_arch(arch or own or "").name, catalog.generation())
     else:
         bound = _bind(atom, arch, own)
-    if runner is None and memory == "dpnp" and bound.arch == own and "opencl" in bound.bindings:
-        runner = get_backend("intel")
-    runner = runner or get_backend("gpu" if memory == "cupy" else "cpu")
+    is_intels = memory == "dpnp" and bound.arch == own and "opencl" in bound.bindings
+    runner = runner or get_backend("intel" if is_intels else "gpu" if memory == "cupy" else "cpu")
     runner.check(bound)
     return bound, runner
 
 
 def _bind(atom: str | Atom, arch: str | None, own: str | None) -> Atom:
     if arch is None and own is not None and not (isinstance(atom, Atom) and atom.chosen_arch):
-        try:
+        with suppress(UnsupportedError):
             return catalog.get_atom(atom, own)
-        except (UnsupportedError, BackendError):
-            pass  # the device lacks it, so the name's prefix decides
     return catalog.get_atom(atom, arch)
 
 
+def _device_arch(backend: Backend | None, memory: Memory, device: Any) -> str | None:
+    """The architecture of the device that would run the instruction itself, if there is one."""
+    if backend is not None:
+        return backend.device().arch if backend.hardware else None
+    if memory == "numpy":
+        return None
+    try:
+        if memory == "cupy":
+            return get_backend(current_gpu().vendor).device().arch
+        intel: Any = get_backend("intel")
+        on_queue = move(np.zeros(1, np.uint8), "numpy", Home(memory, device, torch=isinstance(device, int)))
+        return intel.runtime([on_queue]).device().arch
+    except MMAEngineError:  # an unknown chip can still run models
+        return None
+
+
+def _wanted(request: Request) -> _Wanted:
+    dtypes = {name: dtype for name, dtype, _, _ in request.operands}
+    shapes = {name: shape for name, _, shape, _ in request.operands}
+    lists = {name for name, _, _, is_list in request.operands if is_list}
+    a, b = (
+        # A list has no dtype of its own, so it follows the other operand.
+        _types_for(dtypes[other if name in lists and other not in lists else name])
+        if request.type is None
+        else (catalog.get_format(request.type).name,)
+        for name, other in ("ab", "ba")
+    )
+    for name, k_axis in (("scale_a", -1), ("scale_b", -2)):
+        if name in dtypes:
+            scale_type = {"float8_e8m0fnu": "ue8m0", "float8_e4m3fn": "ue4m3"}.get(dtypes[name].name, "")
+            return _Wanted(a, b, scale_type, (shapes["a"][-1], (0, 0, *shapes[name])[k_axis]))
+    return _Wanted(a, b)
+
+
+def _types_for(dtype: np.dtype[Any]) -> tuple[str, ...]:
+    fmt = format_of(dtype)
+    if fmt is None or fmt.name == "s32":
+        if dtype.kind == "u":
+            raise OperandTypeError(f"No atom takes {dtype}. If these are raw bits, use from_bits(codes, type).")
+        return ("s8",)
+    return ("f32", "tf32") if fmt.name == "f32" else (fmt.name,)
+
+
 @lru_cache(1024)
-def _choose(wanted: Wanted, arch: str, generation: int) -> Atom:
+def _choose(wanted: _Wanted, arch: str, generation: int) -> Atom:
     """The atom that a library would use: a wide accumulator, one block, and the largest tile."""
     entries = [entry for entry in catalog.entries(arch) if _takes_scales(entry, wanted)]
     for a, b in ((a, b) for a in wanted.a for b in wanted.b):
@@ -78,7 +180,7 @@ def _choose(wanted: Wanted, arch: str, generation: int) -> Atom:
     raise UnsupportedError(f"{arch} has no atom for {wanted.a[0]} times {wanted.b[0]}{scaled}. {advice}".strip())
 
 
-def _takes_scales(entry: Entry, wanted: Wanted) -> bool:
+def _takes_scales(entry: Entry, wanted: _Wanted) -> bool:
     if wanted.scale is None or entry.scale_block is None:
         return wanted.scale is None and entry.scale_block is None
     k, count = wanted.scale_counts

@@ -119,6 +119,13 @@ def treat_subnormals(values: Values, fmt: FloatFormat, fate: Subnormals) -> Valu
     return flush(values, fmt.smallest_normal, keep_sign=fate != "flush_to_positive")
 
 
+def treat_accumulator(lanes: Lanes, values: Values, fmt: FloatFormat, fate: Subnormals) -> Values:
+    """The same, at little cost on narrow lanes, whose windows keep sums far above float32's subnormals."""
+    if lanes.narrow and fmt.min_exponent < lanes.lowest_exponent:
+        return values + 0.0 if fate == "flush_to_positive" else values
+    return treat_subnormals(values, fmt, fate)
+
+
 def products(a: Sequence[Term], b: Sequence[Term]) -> list[Term]:
     return [Term(x.value * y.value, x.exponent + y.exponent) for x, y in zip(a, b, strict=True)]
 

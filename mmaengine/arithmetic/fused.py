@@ -12,7 +12,7 @@ from ..codec import NO_EXPONENT, exponent_of
 from ..errors import SpecError
 from ..formats import BUILTIN_FORMATS, F32, F64, FloatFormat, Rounding
 from ..primitives import Values, multiply_add
-from .base import ROUNDING_WORDS, Arithmetic, Bits, FloatKind, Group, Subnormals, products, treat_subnormals
+from .base import ROUNDING_WORDS, Arithmetic, Bits, FloatKind, Group, Subnormals, products, treat_accumulator
 from .lanes import NARROW_ALIGNMENT_BITS, Lanes, Term
 
 
@@ -101,8 +101,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
         return F32 if self.narrowing else unit.result
 
     def _treat_subnormals(self, lanes: Lanes, values: Values, fmt: FloatFormat) -> Values:
-        cannot_be_subnormal = lanes.narrow and fmt.min_exponent < lanes.lowest_exponent
-        return values if cannot_be_subnormal else treat_subnormals(values, fmt, self.accumulator_subnormals)
+        return treat_accumulator(lanes, values, fmt, self.accumulator_subnormals)
 
     def _terms(self, a: Sequence[Term], b: Sequence[Term]) -> list[Term]:
         terms = products(a, b)

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import SpecError
 from ..formats import BUILTIN_FORMATS, F32, F64, FloatFormat, Rounding
 from ..primitives import Values, bits_of, fused_multiply_add, multiply_add, to_odd, two_sum
-from .base import ROUNDING_WORDS, Arithmetic, FloatKind, Group, Subnormals, products, treat_subnormals
+from .base import ROUNDING_WORDS, Arithmetic, FloatKind, Group, Subnormals, products, treat_accumulator
 from .lanes import Lanes, NarrowLanes, Term, fold_pairs
 
 
@@ -56,10 +56,10 @@ class Exact(FloatKind, frozen=True, kw_only=True, tag="exact"):
     def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
         def rounded(value: Values, fmt: FloatFormat, rounding: Rounding) -> Values:
             result = lanes.round(value.astype(np.float64), fmt, rounding, fmt.fraction_bits)
-            return treat_subnormals(result, fmt, self.accumulator_subnormals)
+            return treat_accumulator(lanes, result, fmt, self.accumulator_subnormals)
 
         (step_format, accumulator), d = self.formats(unit), unit.result
-        c = treat_subnormals(c, d, self.accumulator_subnormals)
+        c = treat_accumulator(lanes, c, d, self.accumulator_subnormals)
         total = None if self.partial_sum else c
         for step in self.steps(len(a)):
             exact = self._sum(unit, lanes, [a[at] for at in step], [b[at] for at in step], total)
@@ -135,7 +135,7 @@ class Pairwise(FloatKind, frozen=True, kw_only=True, tag="pairwise"):
 
     def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
         def treated(values: Values, fate: Subnormals = self.accumulator_subnormals) -> Values:
-            return values if lanes.narrow else treat_subnormals(values, F32, fate)
+            return treat_accumulator(lanes, values, F32, fate)
 
         total = fold_pairs(lambda x, y: treated(x + y), [treated(term.value) for term in products(a, b)])
         result = treated(treated(c, self.input_subnormals) + total)
