@@ -7,11 +7,11 @@ import numpy as np
 
 from .arrays import HOST, Held, Home, can_hold, hold, home_of, move, present, selected, to_host
 from .backends.base import Array
-from .backends.elementwise import Recoding, apply
+from .backends.elementwise import apply
 from .catalog import get_format
 from .errors import ArgumentError, OperandTypeError, UnknownNameError, suggest
 from .formats import BUILTIN_FORMATS, F32, FloatFormat, Format, IntFormat, Rounding
-from .recoding import CkRounding, CkToBf16, Convert, Overflow
+from .recoding import CkRounding, CkToBf16, Convert, Overflow, Recoding
 
 ROUNDINGS: tuple[str, ...] = (*get_args(Rounding), *get_args(CkRounding))
 

@@ -1,6 +1,8 @@
 """Elementwise functions from codes to codes. Like the arithmetic, each is one text for NumPy and for kernels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +12,19 @@ from .formats import F32, F64, FloatFormat, Format, IntFormat, Rounding
 from .primitives import Values, bits_of, to_odd, two_sum
 from .rounding import binade, round_to_integer, round_to_precision
 
+# Hashable, and from arrays of codes to the result's codes and where an element is bad.
+Recoding = Callable[..., tuple[Values, Values]]
+
 CkRounding = Literal["ck_standard", "ck_truncate_with_nan", "ck_truncate", "ck_standard_asm", "ck_rta_asm"]
 
 # What a value beyond the format's range becomes: what IEEE 754 says, the nearest limit, or an error.
 Overflow = Literal["ieee", "saturate", "refuse"]
+
+
+@cache
+def result_dtype(function: Recoding, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    with np.errstate(all="ignore"):
+        return function(*(np.zeros(1, dtype) for dtype in dtypes))[0].dtype
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,15 @@
 
 import struct
 from collections import Counter
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..codegen.cpu_kernels import elementwise_kernel
+from ..recoding import Recoding, result_dtype
 from . import native
 from .base import Array, Memory
-
-Recoding = Callable[..., tuple[Any, Any]]
 
 # NumPy takes about as long for a call as for this many more elements, and for the second number as LLVM to compile.
 _CALL_COST = 1 << 15
@@ -37,12 +35,6 @@ def apply(function: Recoding, memory: Memory, *arrays: Array, checked: bool = Tr
     with np.errstate(all="ignore"):
         codes, bad = function(*(array.reshape(-1) for array in arrays))
     return np.array(codes).reshape(first.shape), bool(bad.any())
-
-
-@cache
-def result_dtype(function: Recoding, *dtypes: np.dtype[Any]) -> np.dtype[Any]:
-    with np.errstate(all="ignore"):
-        return function(*(np.zeros(1, dtype) for dtype in dtypes))[0].dtype
 
 
 @cache

@@ -1,0 +1,80 @@
+"""Backend `gpu`: any architecture's model on a CuPy device, by its own matrix instructions where they give the bits."""
+
+from functools import cache
+
+from ..arithmetic import Arithmetic
+from ..codegen.gpu_kernels import Block, depth_of, gemm_source
+from ..errors import MMAEngineError
+from ..progress import track
+from . import get_backend
+from .base import Array, Backend, Device, Job
+from .cupy_runtime import Gpu, Kernel, current_gpu, import_cupy
+from .gpu_elementwise import exact_options
+from .shortcuts import best_shortcut, native_job
+
+_WORK_AT_ONCE = 1 << 39  # multiply-adds in one launch, between two looks at Ctrl-C
+_SMALL_TILE = 64
+
+
+class GpuBackend(Backend):
+    name = "gpu"
+    memory = "cupy"
+
+    def device(self) -> Device:
+        gpu = current_gpu()
+        return Device(gpu.name, driver=gpu.driver, toolkit=gpu.toolkit)
+
+    def multiply(self, job: Job) -> Array:
+        gpu, (_, m, k), n = current_gpu(), job.a.shape, job.b.shape[2]
+        arch = _known_arch(gpu)
+        tile = (m, n, k) if (m, n, k) == job.atom.shape or max(m, n) < _SMALL_TILE else None
+        shortcut = arch and best_shortcut(job.atom.arithmetic, arch, tile)
+        return get_backend(gpu.vendor).multiply(native_job(job, shortcut)) if shortcut else emulate(job)
+
+
+@cache
+def _known_arch(gpu: Gpu) -> str | None:
+    try:
+        return get_backend(gpu.vendor).device().arch
+    except MMAEngineError:
+        return None
+
+
+def emulate(job: Job) -> Array:
+    """The job on the GPU's ordinary arithmetic units."""
+    cupy, gpu, unit = import_cupy(), current_gpu(), job.atom.arithmetic
+    (batch, m, k), n = job.a.shape, job.b.shape[2]
+    block = choose_block(unit, batch, m, n, gpu.processors)
+    blocks = batch * -(-m // block.rows) * -(-n // block.columns)
+    d = cupy.empty((batch, m, n), unit.d.code_dtype)
+    flags = cupy.empty(blocks, "uint8") if unit.has_narrow_lanes else None
+    operands = [m, n, k]
+    for codes in job[1 : 6 if unit.scale else 4]:
+        operands += (None, 0, 0, 0) if codes is None else (codes, *(step // codes.itemsize for step in codes.strides))
+    at_once = min(max(_WORK_AT_ONCE // (block.rows * block.columns * k), 8 * gpu.processors), 1 << 30)
+    with track(blocks, "Multiplying") as advance:
+        for first in range(0, blocks, at_once):
+            count = min(at_once, blocks - first)
+            if first:
+                cupy.cuda.get_current_stream().synchronize()
+            for narrow in (True, False)[not unit.has_narrow_lanes :]:
+                _kernel(gpu, unit, block, narrow)((count,), (block.threads,), d, flags, first, *operands)
+            advance(count)
+    return d
+
+
+def choose_block(unit: Arithmetic, batch: int, m: int, n: int, processors: int) -> Block:
+    """The largest that the job fills, and that leaves work for every multiprocessor."""
+    for size in (64, 32, 16, 8):
+        rows, columns = (min(size, max(8, 1 << (extent - 1).bit_length())) for extent in (m, n))
+        each = 4 if rows * columns > 1024 else 2 if rows * columns > 64 else 1
+        block = Block(rows, columns, each, each)
+        busy = batch * -(-m // rows) * -(-n // columns) >= processors or size <= 16
+        if busy and depth_of(unit, block, narrow=False):
+            break
+    return block
+
+
+@cache
+def _kernel(gpu: Gpu, unit: Arithmetic, block: Block, narrow: bool) -> Kernel:
+    return Kernel(gemm_source(unit, block, narrow), "emulate", exact_options(gpu))
