@@ -3,16 +3,18 @@
 import numpy as np
 import oracle
 import pytest
-from random_models import KINDS, builtin_atoms, random_atom
+from msgspec.structs import replace
+from random_models import KINDS, builtin_atoms, random_atom, with_model
 
+from mmaengine import get_atom
 from mmaengine.backends.reference import evaluate
 from mmaengine.discovery.cases import draw
 
 
-def differences(atom, count, seed=0):
+def differences(atom, count, seed=0, judged=None):
     unit, dots = atom.arithmetic, draw(atom, count, np.random.default_rng(seed))
     found = []
-    for at, got in enumerate(evaluate(unit, *dots).ravel().tolist()):
+    for at, got in enumerate(evaluate((judged or atom).arithmetic, *dots).ravel().tolist()):
         a, b, (c,), *scales = (codes[at].ravel().tolist() for codes in dots if codes is not None)
         if (wanted := oracle.dot(unit, a, b, c, *scales)) != got:
             terms = [f"{k}: {x:#x} * {y:#x}" for k, (x, y) in enumerate(zip(a, b, strict=True)) if x or y]
@@ -34,6 +36,12 @@ def test_every_builtin_model_equals_the_oracle():
 def test_random_parameters_equal_the_oracle(kind):
     for seed in range(24 if kind == "Fused" else 6):
         assert not differences(random_atom(kind, seed), 80, seed)
+
+
+@pytest.mark.parametrize("fault", [{"alignment_bits": 24}, {"group": 8}, {"input_subnormals": "flush"}])
+def test_a_planted_fault_is_seen(fault):
+    atom = get_atom("SM80_16x8x16_F32BF16BF16F32", "H100")
+    assert differences(atom, 200, judged=with_model(atom, replace(atom.arithmetic.model, **fault)))
 
 
 def test_the_oracle_gives_published_answers():

@@ -20,6 +20,7 @@ def probe(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the spec here; else it is printed.")
     ] = None,
+    any_nan: Annotated[bool, typer.Option("--any-nan", help="Take one NaN to be as good as another.")] = False,
     seed: Annotated[int, typer.Option("--seed", min=0, help="For the inputs.")] = 0,
     json: Json = False,
 ) -> None:
@@ -31,7 +32,7 @@ def probe(
         raise FileError(f"Cannot write {output}: expected a file in a folder that exists.")
     bound, runner = plan(atom, arch, backend, "numpy")
     spec_text(bound, name)  # a name that will not load is refused before the work
-    found = discovery.probe(runner, bound, seed=seed)
+    found = discovery.probe(runner, bound, any_nan=any_nan, seed=seed)
     if not found.fits:
         output = (output or Path(name)).with_suffix(".counterexamples.npz")
         found.save_counterexamples(output)

@@ -23,7 +23,6 @@ __all__ = ["Discovery", "probe"]
 
 _DOTS = 1 << 16  # in each round, and as many outputs of whole tiles
 _ROUNDS = 6  # a model that fails on fresh inputs is fitted again, with those too
-_COUNTEREXAMPLES = 1000
 
 
 def probe(
@@ -33,13 +32,14 @@ def probe(
     arch: str | None = None,
     batched: bool = True,
     device: str | None = None,
+    any_nan: bool = False,
     seed: int = 0,
 ) -> Discovery:
     """Find the arithmetic of a backend, or of a function (a, b, c) -> d, and confirm it on fresh hard inputs.
 
     `atom` gives the shape and types; its own model is not looked at. A function gets NumPy arrays of the atom's
     storage types, scales last: batches of tiles, or single tiles unless `batched`. If it runs a real instruction,
-    name the hardware in `device`, and the evidence is `measured`.
+    name the hardware in `device`, and the evidence is `measured`. With `any_nan`, one NaN is as good as another.
     """
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ArgumentError(f"seed is {seed!r}; expected a whole number from 0 up.")
@@ -58,7 +58,8 @@ def probe(
         real, source = bool(device), device or "a Python function"
     else:
         raise ArgumentError(f"Cannot probe a {type(black_box).__name__}; expected a backend or a function of a, b, c.")
-    return _discover(box, " ".join(source.split()), "measured" if real else "assumed", np.random.default_rng(seed))
+    evidence: Evidence = "measured" if real else "assumed"
+    return _discover(box, " ".join(source.split()), evidence, any_nan, np.random.default_rng(seed))
 
 
 def _with_model(atom: Atom, model: Any, **fields: Any) -> Atom:
@@ -76,27 +77,23 @@ def _observe(box: BlackBox, rng: np.random.Generator) -> tuple[Dots, Array]:
         return dots.joined(more), np.concatenate([results, box.multiply(job).ravel()])
 
 
-def _discover(box: BlackBox, source: str, evidence: Evidence, rng: np.random.Generator) -> Discovery:
+def _discover(box: BlackBox, source: str, evidence: Evidence, any_nan: bool, rng: np.random.Generator) -> Discovery:
     def bind(model: Kind) -> Arithmetic:
         return _with_model(box.atom, model).arithmetic
 
-    search = Search(bind, box.atom.operands["d"].format, *_observe(box, rng), rng)
+    search = Search(bind, box.atom.operands["d"].format, *_observe(box, rng), any_nan, rng)
     for _ in range(_ROUNDS):
         model = search.fit()
-        explains_all = search.fits(model)
-        model = search.simplified(model) if explains_all else model
+        if not search.fits(model):
+            dots, observed = search.dots, search.results
+            break
+        model = search.simplified(model)
         dots, observed = _observe(box, rng)
-        if not explains_all:  # what it failed on counts against it, even if nothing fresh does
-            dots, observed = dots.joined(search.dots), np.concatenate([observed, search.results])
-        predicted = search.predict(model, dots)
-        wrong = np.flatnonzero(predicted != observed)
-        if not len(wrong) or not explains_all:
+        if not search.differ(search.predict(model, dots), observed).any():
             break
         search.observe(dots, observed)
-    note = f"Found by mmaengine probe from {box.atom.name} on {source}, and confirmed on {len(observed):,} outputs."
-    arrays = {role: codes.reshape(len(codes), -1) for role, codes in dots._asdict().items() if codes is not None}
-    arrays |= {"c": dots.c.ravel(), "observed": observed, "predicted": predicted}
-    terms = np.count_nonzero(arrays["a"][wrong].astype(bool) & arrays["b"][wrong].astype(bool), axis=1)
-    simplest = wrong[np.argsort(terms, kind="stable")[:_COUNTEREXAMPLES]]
-    closest = _with_model(box.atom, model, evidence=evidence, note=note)
-    return Discovery(closest, source, len(observed), len(wrong), {name: x[simplest] for name, x in arrays.items()})
+    predicted = search.predict(model, dots)
+    wrong = search.differ(predicted, observed)
+    note = f"Found by mmaengine probe from {box.atom.name} on {source}, and confirmed on {len(observed):,} outputs"
+    closest = _with_model(box.atom, model, evidence=evidence, note=note + (", but for NaNs' bits." if any_nan else "."))
+    return Discovery(closest, source, len(observed), any_nan, dots.take(wrong), observed[wrong], predicted[wrong])

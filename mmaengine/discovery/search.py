@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.random import Generator
 
 from ..arithmetic import Arithmetic, Kind
 from ..backends.base import Array
@@ -43,7 +44,7 @@ _EFFORTS = (
 
 def _commonest_nans(fmt: Format, codes: Array) -> list[int]:
     if not isinstance(fmt, FloatFormat):
-        return []
+        return [0]  # no float kind will fit
     nans, counts = np.unique(codes[np.isnan(decode(fmt, codes))], return_counts=True)
     quiet = (fmt.max_magnitude + 1 | 1 << fmt.fraction_bits >> 1) << fmt.padding_bits
     return nans[np.argsort(-counts)[:6]].tolist() or [quiet]
@@ -52,8 +53,10 @@ def _commonest_nans(fmt: Format, codes: Array) -> list[int]:
 class Search:
     """Candidates are scored on a few cases. All that was observed checks the winner, and what it fails joins those."""
 
-    def __init__(self, bind: Callable[[Kind], Arithmetic], d: Format, dots: Dots, results: Array, seed: Any) -> None:
-        self.bind, self.dots, self.results, self.rng = bind, dots, results, np.random.default_rng(seed)
+    def __init__(
+        self, bind: Callable[[Kind], Arithmetic], d: Format, dots: Dots, results: Array, any_nan: bool, rng: Generator
+    ) -> None:
+        self.bind, self.d, self.dots, self.results, self.any_nan, self.rng = bind, d, dots, results, any_nan, rng
         self.chosen = np.arange(0)
         self.choose(np.arange(min(_FIRST_CASES, len(results))))
         self.spaces = {space.kind: space for space in spaces(dots.a.shape[2], _commonest_nans(d, results))}
@@ -70,13 +73,16 @@ class Search:
         self.cases, self.wanted = self.dots.take(self.chosen), self.results[self.chosen]
         self.scores: dict[Kind, int] = {}
 
+    def differ(self, x: Array, y: Array) -> Array:
+        return (x != y) & ~(np.isnan(decode(self.d, x)) & np.isnan(decode(self.d, y))) if self.any_nan else x != y
+
     def score(self, model: Kind) -> int:
         if model not in self.scores:
             try:
                 unit = self.bind(model)
             except SpecError:
                 return _MISFIT
-            self.scores[model] = np.count_nonzero(evaluate(unit, *self.cases).ravel() != self.wanted)
+            self.scores[model] = np.count_nonzero(self.differ(evaluate(unit, *self.cases).ravel(), self.wanted))
         return self.scores[model]
 
     def predict(self, model: Kind, dots: Dots) -> Array:
@@ -84,7 +90,7 @@ class Search:
         return np.concatenate([evaluate(unit, *dots.take(slice(at, at + _CASES_AT_ONCE))).ravel() for at in starts])
 
     def failures(self, model: Kind) -> Array:
-        return np.flatnonzero(self.predict(model, self.dots) != self.results)
+        return np.flatnonzero(self.differ(self.predict(model, self.dots), self.results))
 
     def fit(self) -> Kind:
         """A model that gives all that was observed or, failing that, the closest found."""

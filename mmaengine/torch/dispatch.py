@@ -56,7 +56,9 @@ class Emulation(TorchDispatchMode):  # type: ignore[misc]
                 reason = str(error)
         elif _is_composite(operator) and not any(tensor.is_nested for tensor in tensors):
             with self:
-                return _attend(*args, **kwargs) if operator is _ATTENTION else operator._op_dk(_COMPOSITE, *args, **kwargs)
+                return (
+                    _attend(*args, **kwargs) if operator is _ATTENTION else operator._op_dk(_COMPOSITE, *args, **kwargs)
+                )
         elif _hides_products(operator):
             reason = "it multiplies inside a kernel of its own"
         else:

@@ -21,6 +21,8 @@ class Report:
         return [f"Not emulated as {self.arch}, and run as usual:", *lines] if lines else []
 
     def __repr__(self) -> str:
-        lines = [f"  {count:,} x {name} by {atom.name} ({atom.evidence})" for (name, atom), count in self.emulated.items()]
+        lines = [
+            f"  {count:,} x {name} by {atom.name} ({atom.evidence})" for (name, atom), count in self.emulated.items()
+        ]
         heading = f"Emulated as {self.arch}, in rising k (a vendor's library may order K otherwise):"
         return "\n".join([heading if lines else f"Nothing was emulated as {self.arch}.", *lines, *self.gaps()])
