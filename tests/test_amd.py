@@ -36,7 +36,7 @@ def test_every_kernel_of_every_atom_equals_the_reference(arch):
 
 @pytest.mark.parametrize("name", [F16, "CDNA3_4x4x4_F32F16F16F32_16B"])
 def test_any_strides_batch_and_launch_size(name, monkeypatch):
-    monkeypatch.setattr(wave, "_MAX_WAVES", 4)
+    monkeypatch.setattr(wave, "_MAX_GROUPS", 1)
     backend, atom = AmdStandIn(), get_atom(name)
     for job in (sample(atom, 67), sample(atom, 3, shape=(35, 17, 20)), sample(atom, 1, shape=(1, 1, 1))):
         for view in awkward_views(job):

@@ -13,7 +13,7 @@ from stand_ins.toolchains import ocloc, sycl_cpu
 from mmaengine import gemm, mma
 from mmaengine.backends import intel, sycl_runtime, wave
 from mmaengine.backends.intel import IntelBackend, identify
-from mmaengine.catalog import atoms, get_atom
+from mmaengine.catalog import atoms, get_atom, isolated, load_specs
 from mmaengine.errors import BackendError, UnsupportedError
 from mmaengine.layout import Digit
 from mmaengine.registers import unpack
@@ -76,7 +76,7 @@ def test_wrong_layouts_fail(backend):
 
 
 def test_views_of_dpnp_arrays_stay_on_their_queue(backend, dpnp, monkeypatch):
-    monkeypatch.setattr(wave, "_MAX_WAVES", 4)
+    monkeypatch.setattr(wave, "_MAX_GROUPS", 1)
     dpctl = sys.modules["dpctl"]
     job, rng = exact_sample(get_atom(S8), 3, (20, 35, 40)), np.random.default_rng(0)
     for view in awkward_views(job):
@@ -204,3 +204,12 @@ def test_a_known_card_is_chosen_before_an_integrated_one_and_by_opencl(monkeypat
     del gpus[1::2]
     with pytest.raises(BackendError, match="UHD"):
         IntelBackend().device()
+
+
+def test_a_spec_can_describe_another_chip(tmp_path):
+    name = "Intel(R) Arc(TM) 140V GPU (16GB)"
+    chip = f"{{name: lnl, vendor: intel, aliases: ['{name}'], targets: [lnl]}}"
+    (tmp_path / "lnl.yaml").write_text(f"version: 1\narchitectures: [{chip}]\n")
+    with isolated():
+        load_specs(tmp_path / "lnl.yaml")
+        assert identify(name, [16, 32]) == "lnl"

@@ -90,13 +90,11 @@ class SyclRuntime(Runtime):
         return launch
 
     def compile(self, source: str, atom: Atom) -> Any:
-        form, code = (
-            ("source", source) if is_opencl(self.queue.sycl_device) else ("spirv", to_spirv(source, target_of(atom)))
-        )
+        form = "source" if is_opencl(self.queue.sycl_device) else "spirv"
+        code = source if form == "source" else to_spirv(source, target_of(atom))
         program = self.dpctl.program  # which is renaming programs, and their error, after SYCL's kernel bundles
-        create = getattr(program, f"create_kernel_bundle_from_{form}", None) or getattr(
-            program, f"create_program_from_{form}"
-        )
+        noun = "kernel_bundle" if hasattr(program, "create_kernel_bundle_from_source") else "program"
+        create = getattr(program, f"create_{noun}_from_{form}")
         try:
             return create(self.queue, code)
         except Exception as error:

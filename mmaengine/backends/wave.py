@@ -1,5 +1,6 @@
 """What the AMD and Intel backends share: choosing, trying and launching a kernel from `codegen.wave`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -16,7 +17,9 @@ from .base import Array, Backend, Device, Job
 # Launches (groups, threads in a group, arrays, 64-bit integers).
 Launch = Callable[[int, int, Sequence[Array], Sequence[int]], None]
 
-_MAX_WAVES = 1 << 24  # in one launch: HIP and SYCL both count its threads in 32 bits
+# Limits on one launch. HIP and SYCL count its threads in 32 bits, and Ctrl-C has to wait for its end.
+_MAX_GROUPS = 1 << 22
+_MAX_PRODUCTS = 1 << 37
 
 
 class Runtime(ABC):
@@ -99,7 +102,7 @@ class WaveBackend(Backend):
         launch = self._kernel(runtime, atom, "registers")
         operands = [runtime.adopt(registers[role].flatten())[0] for role in "abc"]
         d = runtime.empty(shapes["d"], np.dtype(np.uint32))
-        _launch_waves(launch, atom, batch, [*operands, d], [batch])
+        _launch_tiles(launch, atom, batch * atom.blocks, math.prod(atom.shape), [*operands, d], [batch])
         return runtime.deliver(d)
 
     def _binding(self, atom: Atom) -> str:
@@ -113,9 +116,9 @@ class WaveBackend(Backend):
     def _bind(self, atom: Atom, device: Device) -> Atom:
         """`atom` on the device's architecture. Compilers abort, or silently drop an instruction that a chip lacks."""
         self._binding(atom)
-        if device.arch not in atom.implementations:
+        if device.arch is None or device.arch not in atom.implementations:
             raise UnsupportedError(
-                f"{device.name} ({device.arch}) has no {atom.name}, which is an instruction of {', '.join(atom.archs)}. "
+                f"{device.name} ({device.arch}) has no {atom.name}, an instruction of {', '.join(atom.archs)}. "
                 f"`mmaengine list --arch {device.arch}` shows its own, and backend cpu runs the model of any."
             )
         native = atom.on(device.arch)
@@ -147,7 +150,7 @@ def _try_out(runtime: Runtime, launch: Launch, kernel: str, atom: Atom) -> None:
         device = runtime.device()
         raise BackendError(
             f"{atom.name} failed its trial on {device.name}: a sum of {atom.shape.k} equal products has the bits "
-            f"{wrong[0]:#x}, not {expected.flat[0]:#x}. Check the atom's binding, or update the driver ({device.driver})."
+            f"{wrong[0]:#x}, not {expected.flat[0]:#x}. Check its binding, or update the driver ({device.driver})."
         )
 
 
@@ -160,11 +163,15 @@ def _multiply(runtime: Runtime, launch: Launch, kernel: str, job: Job) -> Array:
     tiles = batch * -(-m // tile_m) * -(-n // tile_n)
     sizes = (batch, m, n, k) if kernel == "gemm" else (batch,)
     integers = [*sizes, int(job.c is not None), *a_strides, *b_strides, *c_strides]
-    _launch_waves(launch, atom, -(-tiles // atom.blocks), [a, b, c, d], integers)
+    _launch_tiles(launch, atom, tiles, tile_m * tile_n * k, [a, b, c, d], integers)
     return d
 
 
-def _launch_waves(launch: Launch, atom: Atom, waves: int, arrays: Sequence[Array], integers: Sequence[int]) -> None:
-    for first in range(0, waves, _MAX_WAVES):
-        groups = -(-min(_MAX_WAVES, waves - first) // WAVES_PER_GROUP)
-        launch(groups, WAVES_PER_GROUP * atom.lanes, arrays, [first, *integers])
+def _launch_tiles(
+    launch: Launch, atom: Atom, tiles: int, products: int, arrays: Sequence[Array], integers: Sequence[int]
+) -> None:
+    """Give each of `tiles`, which takes that many `products`, one block of a wave."""
+    per_group = WAVES_PER_GROUP * atom.blocks
+    groups, most = -(-tiles // per_group), min(_MAX_GROUPS, -(-_MAX_PRODUCTS // (per_group * products)))
+    for first in range(0, groups, most):
+        launch(min(most, groups - first), WAVES_PER_GROUP * atom.lanes, arrays, [first * WAVES_PER_GROUP, *integers])
