@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 # Each module is imported when one of its names is first used, which keeps start-up short.
 _EXPORTS = {
     "analysis.bound": ("error_bound",),
+    "analysis.explain": ("explain",),
+    "analysis.identify": ("identify",),
     "api": ("gemm", "mma", "plan_gemm"),
     "atom": ("Atom",),
     "backends": ("get_backend",),

@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..api import plan_gemm
 from ..arithmetic import Arithmetic
 from ..arrays import home_of, move, present, selected
 from ..atom import Atom
@@ -14,8 +13,9 @@ from ..backends import Job
 from ..backends.base import Array
 from ..errors import ArgumentError
 from ..formats import F32, F64, FloatFormat, Format
-from .losses import Loss, period_loss, rounding_loss
+from .losses import Loss, narrowest_sum, period_loss, rounding_loss
 from .problem import Problem, Side, loaded, values_of
+from .sides import posed
 
 Order = Literal["stated", "any"]
 
@@ -44,11 +44,9 @@ def error_bound(
     error. With `order="any"` the bound also holds however a kernel orders and splits K. It is infinite where an
     input is not finite or a sum may overflow.
     """
-    scales = {"scale_a": scale_a, "scale_b": scale_b}
-    given = {"a": a, "b": b, "c": c, **scales}
-    side = Side(plan_gemm(a, b, atom=atom, arch=arch, type=type, **scales), rounding, promote_every, split_k)
-    problem, home = Problem.of(side.atom, given), home_of(given)
-    bound = bound_of(problem, side, order).reshape(problem.shape)
+    given = {"a": a, "b": b, "c": c, "scale_a": scale_a, "scale_b": scale_b}
+    problem, side = posed(given, atom, arch, type, rounding, promote_every, split_k)
+    bound, home = bound_of(problem, side, order).reshape(problem.shape), home_of(given)
     with selected(home):
         return present(move(bound.view(np.uint64), "numpy", home), bound.dtype, home)
 
@@ -176,7 +174,7 @@ def _chain(unit: Arithmetic, x: _Operands, ks: slice, start: Array) -> tuple[Arr
     periods = length // unit.period
     bound = loss.of_accumulator * (chunk // unit.period) * reach + loss.of_products * sizes + periods * loss.absolute
     peak = (first + sizes + last) / 2 + slack
-    return total, slack, _unless_overflowing(bound * _growth(loss, periods), peak, unit.d)
+    return total, slack, _unless_overflowing(bound * _growth(loss, periods), peak, narrowest_sum(unit))
 
 
 def _in_any_order(job: Job, seen: _Operands, a: Array, b: Array, c: Array) -> Array:
@@ -207,4 +205,4 @@ def _in_any_order(job: Job, seen: _Operands, a: Array, b: Array, c: Array) -> Ar
         absolute = sum(loss.absolute * count for loss, count in operations)
         growth = math.prod(_growth(*operation) for operation in operations)
         bounds.append((rate * peak + operations[0][0].of_products * size + absolute) * growth)
-    return _unless_overflowing(np.maximum(*bounds) + moved, peak, unit.d)
+    return _unless_overflowing(np.maximum(*bounds) + moved, peak, narrowest_sum(unit))

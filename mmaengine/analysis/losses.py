@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..arithmetic import Arithmetic, Clustered, Exact, FmaChain, Fused, Integer, OnesComplement, Pairwise, Staged
 from ..errors import UnsupportedError
-from ..formats import F32, FloatFormat, Rounding
+from ..formats import F32, FloatFormat, Format, Rounding
 
 
 class Loss(NamedTuple):
@@ -52,7 +52,7 @@ def period_loss(unit: Arithmetic) -> Loss:
         case Integer():
             return Loss()
         case Exact():
-            return rounding_loss(unit.result, model.rounding)
+            return _exact(unit, model)
         case FmaChain():
             return rounding_loss(unit.result)
         case Fused():
@@ -66,16 +66,35 @@ def period_loss(unit: Arithmetic) -> Loss:
     raise UnsupportedError(f"No error bound has been derived for arithmetic of kind {type(model).__name__}.")
 
 
+def narrowest_sum(unit: Arithmetic) -> Format:
+    """Of the formats that sums pass through, the first to overflow."""
+    partial = unit.model.formats(unit)[0] if isinstance(unit.model, Exact) and unit.model.partial_sum else unit.d
+    return min(partial, unit.d, key=lambda fmt: fmt.max)
+
+
 def _fused(unit: Arithmetic, model: Fused) -> Loss:
     fmt, steps = F32 if model.narrowing else unit.result, model.steps(unit.period)
     terms = len(steps[0]) // (model.exact_block or 1) + 1
     cut = terms * 2.0**-model.alignment_bits * _share(model.alignment_rounding)
-    floor = 2.0 ** max(fmt.min_exponent, -300 if model.min_exponent is None else model.min_exponent)
+    floors = [each.min_exponent for each in (fmt, unit.c) if isinstance(each, FloatFormat)]
+    floor = 2.0 ** max(*floors, -300 if model.min_exponent is None else model.min_exponent)
+    step = Loss(cut, cut, cut * floor).then(rounding_loss(fmt, model.rounding, model.result_bits))
+    return _stepped(unit, model, step, fmt, fmt if model.c_joins == "last" else None)
+
+
+def _exact(unit: Arithmetic, model: Exact) -> Loss:
+    fmt, accumulator = model.formats(unit)
+    return _stepped(unit, model, rounding_loss(fmt, model.rounding), fmt, accumulator if model.partial_sum else None)
+
+
+def _stepped(
+    unit: Arithmetic, model: Fused | Exact, step: Loss, fmt: FloatFormat, c_added_in: FloatFormat | None
+) -> Loss:
+    """A period's steps in `fmt`, then the addition of C if that comes last, then any narrowing."""
     flush = _flush(unit.result, model.accumulator_subnormals)
-    step = _chain(Loss(cut, cut, cut * floor), rounding_loss(fmt, model.rounding, model.result_bits), flush)
-    loss = _chain(*[step] * len(steps))
-    if model.c_joins == "last":
-        loss = _chain(loss._replace(of_accumulator=0.0), rounding_loss(F32), rounding_loss(fmt), flush)
+    loss = _chain(*[step.then(_flush(fmt, model.accumulator_subnormals))] * len(model.steps(unit.period)))
+    if c_added_in:
+        loss = _chain(loss._replace(of_accumulator=0.0), rounding_loss(c_added_in), flush)
     if model.narrowing:
         loss = _chain(loss, rounding_loss(unit.result, model.narrowing), flush)
     return flush.then(loss)

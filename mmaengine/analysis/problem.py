@@ -82,7 +82,9 @@ class Problem:
     @classmethod
     def of(cls, atom: Atom, given: dict[str, Any], lenient: bool = False) -> "Problem":
         with selected(home_of(given)):
-            held = {name: Held(to_host(x.codes, x.memory), x.dtype, "numpy") for name, x in hold_operands(given).items()}
+            held = {
+                name: Held(to_host(x.codes, x.memory), x.dtype, "numpy") for name, x in hold_operands(given).items()
+            }
         batch, extents = extents_of(atom, {name: x.codes.shape for name, x in held.items()})
         stacked = {name: x._replace(codes=stack(x.codes, "numpy", batch, extents[name])) for name, x in held.items()}
         return cls(stacked, (*batch, *extents["c"]), lenient)

@@ -20,7 +20,7 @@ _COMMANDS = {
     "list": ("listing", "list_atoms"),
     **{
         name: (name, name)
-        for name in ("show", "run", "check", "emit", "backends", "verify", "record", "probe", "explain")
+        for name in ("show", "run", "check", "emit", "backends", "verify", "record", "probe", "explain", "identify", "bound")
     },
 }
 

@@ -1,0 +1,226 @@
+"""Where along K two sides part on one output, why, and the least input that shows it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..arithmetic import FloatKind
+from ..arrays import Held
+from ..backends.base import Array
+from ..errors import MMAEngineError
+from .causes import SCHEDULE, Cause, Sides, culprits, describe, evident_cause, gap
+from .problem import Problem, Side, differ, distance, multiply, values_of
+from .trace import draw, trace
+from .words import literal, number
+
+_CHECKPOINTS = 64  # prefixes of K that are tried at each level of the search
+_MOST_TRIES = 400  # for shrinking a long dot product
+
+
+@dataclass(frozen=True)
+class Example:
+    """A dot product on which two sides differ."""
+
+    dot: Problem
+    sides: tuple[Side, ...]
+    ks: tuple[int, ...]  # where its terms were in the user's K
+
+    @property
+    def inputs(self) -> dict[str, Array]:
+        """The operands, as keywords for `gemm` or `explain`."""
+        return {name: x.codes.view(x.dtype)[0] for name, x in self.dot.held.items()}
+
+    @property
+    def results(self) -> list[float]:
+        return [values_of(side.result, _run(self.dot, side)).item() for side in self.sides]
+
+    def table(self) -> list[str]:
+        """The terms as each side aligns them, with the lost bits marked."""
+        if not all(isinstance(side.atom.arithmetic.model, FloatKind) for side in self.sides):
+            return []
+        width = 64 if any(side.result.bits == 64 for side in self.sides) else 44
+        return draw([(str(side), trace(self.dot, side, self.ks)) for side in self.sides], width)
+
+    def program(self) -> list[str]:
+        """Python that prints the two results."""
+        names = [name for name in ("a", "b", "c", "scale_a", "scale_b") if name in self.dot.held]
+        lines, converts = [f"{name} = {self._spelled(name)}" for name in names], False
+        for side, result in zip(self.sides, self.results, strict=True):
+            arguments = [f"{name}=" * (len(name) > 1) + self._argument(name, side) for name in names]
+            converts |= any("convert" in argument for argument in arguments)
+            arguments += [f"{key}={value!r}".replace("'", '"') for key, value in side.options.items()]
+            lines.append(f"print(gemm({', '.join(arguments)}))  # {number(result, 9 + 8 * (side.result.bits > 32))}")
+        return [f"from mmaengine import {'convert, ' * converts}gemm", *lines]
+
+    def _spelled(self, name: str) -> str:
+        def item(text: str) -> str:
+            return f"[{text}]" if name[-1] == "b" else text
+
+        runs: list[list[Any]] = []
+        for text in map(literal, self.dot.given(name).ravel()):
+            if runs and text == runs[-1][0]:
+                runs[-1][1] += 1
+            else:
+                runs.append([text, 1])
+        items = ", ".join(f"*[{item(x)}] * {n}" if n > 3 else ", ".join([item(x)] * n) for x, n in runs)
+        return f"[{items}]" if name[-1] == "b" else f"[[{items}]]"
+
+    def _argument(self, name: str, side: Side) -> str:
+        """gemm refuses what is out of range, so that is converted on purpose."""
+        fmt, values = side.atom.operands[name].format, self.dot.given(name)
+        as_floats = Problem({name: Held(values.view(np.uint64), values.dtype, "numpy")}, ())
+        try:
+            as_floats.codes(side, name)
+        except MMAEngineError:
+            return f'convert({name}, "{fmt.name}"{", saturate=True" * (not getattr(fmt, "has_nan", False))})'
+        return name
+
+
+@dataclass(frozen=True)
+class Divergence:
+    first: range  # the k of the first instruction after which the two differ
+    examined: range  # those, unless most of the difference arises in one later place
+    causes: tuple[Cause, ...]
+    whole: Example  # the examined terms, with the running sum as C
+    minimal: Example
+
+
+def _run(dot: Problem, side: Side) -> Array:
+    return multiply(dot.job(side), side.parts(dot.k))
+
+
+def _differs(dot: Problem, sides: Sides) -> bool:
+    return bool(differ(_run(dot, sides[0]), sides[0].result, _run(dot, sides[1]), sides[1].result).item())
+
+
+def find_divergence(dot: Problem, sides: Sides) -> Divergence:
+    """For one output on which the sides differ."""
+    width, block = math.lcm(*(side.atom.shape.k for side in sides)), sides[0].atom.scale_block
+    count = -(-dot.k // width)
+    jobs, all_parts = [dot.job(side) for side in sides], [side.parts(dot.k) for side in sides]
+
+    @cache
+    def after(windows: int) -> tuple[bool, Array, Array]:
+        """Whether the sides differ if K ends there, and their values."""
+        stop, codes = min(windows * width, dot.k), []
+        for job, parts in zip(jobs, all_parts, strict=True):
+            clipped = [slice(part.start, min(part.stop, stop)) for part in parts or () if part.start < stop]
+            blocks = -(-stop // (block or 1))
+            scales = {"scale_a": job.scale_a[..., :blocks], "scale_b": job.scale_b[:, :blocks]} if block else {}
+            codes.append(multiply(job._replace(a=job.a[..., :stop], b=job.b[:, :stop], **scales), clipped or None))
+        values = [values_of(side.result, each).ravel()[0] for side, each in zip(sides, codes, strict=True)]
+        return bool(differ(codes[0], sides[0].result, codes[1], sides[1].result).item()), *values
+
+    def apart(windows: int) -> float:
+        return float(distance(*after(windows)[1:])) if windows else 0.0
+
+    def jump(start: int, stop: int) -> float:
+        return 0 if apart(start) == apart(stop) else apart(stop) - apart(start)
+
+    first = _search(count, lambda start, stop: after(stop)[0])
+    largest, examined = _search(count, jump), first
+    if apart(count) == 0:  # the two differ only in the bits of a NaN or a zero
+        examined = _search(count, lambda start, stop: after(stop)[0] and apart(stop) == 0)
+    elif jump(largest, largest + 1) >= max(apart(count) / 2, 8 * apart(first + 1)) or apart(largest + 1) == np.inf:
+        examined = largest
+    spans = {at: range(at * width, min((at + 1) * width, dot.k)) for at in (examined, first)}
+    plain = tuple(replace(side, promote_every=None, split_k=None) for side in sides)
+    for ks in spans.values():
+        for side in sides:
+            whole = Example(_window(dot, side, ks), plain, tuple(ks))
+            if _differs(whole.dot, plain):
+                minimal, causes = _blame_arithmetic(whole)
+                if all_parts[0] != all_parts[1]:
+                    causes.append(describe(SCHEDULE, dot, sides))
+                return Divergence(spans[first], ks, tuple(causes), whole, minimal)
+    whole = _prefix(dot, sides, spans[first].stop)
+    minimal = _shrink(whole, lambda smaller: _differs(smaller, whole.sides))
+    return Divergence(spans[first], spans[first], (describe(SCHEDULE, dot, sides),), whole, minimal)
+
+
+def _search(count: int, score: Callable[[int, int], float]) -> int:
+    """Narrow down to one window by following the best-scoring stretch, the earliest of equals."""
+    start, stop = 0, count
+    while stop - start > 1:
+        stride = -(-(stop - start) // _CHECKPOINTS)
+        stretches = [(at, min(at + stride, stop)) for at in range(start, stop, stride)]
+        start, stop = max(stretches, key=lambda stretch: score(*stretch))
+    return start
+
+
+def _window(dot: Problem, side: Side, ks: range) -> Problem:
+    """These k alone, starting from the accumulator with which `side` reaches them."""
+    block, parts = side.atom.scale_block, side.parts(dot.k)
+    start = 0 if parts is None else max(part.start for part in parts if part.start <= ks.start)
+    dot = dot if parts is None else dot.having(c=None)
+    window = dot.along_k(ks.start, ks.stop, block)
+    if start == ks.start:
+        return window
+    running = values_of(side.result, multiply(dot.along_k(start, ks.start, block).job(side), None))
+    return window.having(c=Held(running.view(np.uint64), running.dtype, "numpy"))
+
+
+def _prefix(dot: Problem, sides: Sides, stop: int) -> Example:
+    """The start of the dot product, with each side's parts kept at their length."""
+    lengths = [parts[0].stop if (parts := side.parts(dot.k)) else None for side in sides]
+    fixed = tuple(
+        replace(side, promote_every=length and side.atom.arithmetic.padded(length), split_k=None)
+        for side, length in zip(sides, lengths, strict=True)
+    )
+    start = dot.along_k(0, stop, sides[0].atom.scale_block)
+    if _differs(start, fixed):
+        return Example(start, fixed, tuple(range(stop)))
+    return Example(dot, tuple(sides), tuple(range(dot.k)))
+
+
+def _blame_arithmetic(whole: Example) -> tuple[Example, list[Cause]]:
+    """The causes, and the least input on which the first of them is at work."""
+    sides = whole.sides
+    chief, *others = culprits(whole.dot, sides)
+    evident = evident_cause(whole.dot, sides)
+    settled = not evident and gap(whole.dot, sides, others) > 4 * gap(whole.dot, sides, [chief, *others])
+
+    def still_shows(dot: Problem) -> bool:
+        if not _differs(dot, sides) or evident_cause(dot, sides) != evident:
+            return False
+        return bool(evident) or gap(dot, sides, others) > 4 * gap(dot, sides, [chief, *others]) or not settled
+
+    minimal = _shrink(whole, still_shows)
+    return minimal, [describe(chief, minimal.dot, sides), *(describe(name, whole.dot, sides) for name in others)]
+
+
+def _shrink(example: Example, holds: Callable[[Problem], bool]) -> Example:
+    """Drop terms while `holds` stays true. Those that remain keep their values, so users can find them in their data."""
+    tries, improved = 0, True
+    while improved and tries < _MOST_TRIES:
+        improved, size = False, 1 << (example.dot.k - 1).bit_length()
+        if "c" in example.dot.held and holds(example.dot.having(c=None)):
+            example = replace(example, dot=example.dot.having(c=None))
+        while size and tries < _MOST_TRIES:
+            for start in reversed(range(0, example.dot.k, size)):
+                for smaller in _without_terms(example, range(start, start + size)):
+                    tries += 1
+                    if holds(smaller.dot):
+                        example, improved = smaller, True
+                        break
+            size //= 2
+    return example
+
+
+def _without_terms(example: Example, ks: Sequence[int]) -> list[Example]:
+    """With these terms cut out, and with them zero."""
+    dot, block = example.dot, example.sides[0].atom.scale_block
+    keep = ~np.isin(np.arange(dot.k), ks)
+    a, b, options = dot.held["a"], dot.held["b"], []
+    if keep.any() and not keep.all() and not (block and keep[-1]):
+        shorter = dot.along_k(0, int(keep.sum()), block)
+        shorter = shorter.having(a=a._replace(codes=a.codes[..., keep]), b=b._replace(codes=b.codes[:, keep]))
+        options.append(replace(example, dot=shorter, ks=tuple(np.array(example.ks)[keep].tolist())))
+    if a.codes[..., ~keep].any() or b.codes[:, ~keep].any():
+        zeroed = dot.having(a=a._replace(codes=a.codes * keep), b=b._replace(codes=b.codes * keep[:, None]))
+        options.append(replace(example, dot=zeroed))
+    return options
