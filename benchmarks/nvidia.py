@@ -1,12 +1,16 @@
-"""Backend `nvidia` on a Hopper GPU, through the public functions, beside a device copy and cuBLAS (by way of torch)."""
+"""Backend `nvidia` on a Hopper GPU, through the public functions, beside a device copy and cuBLAS (by way of torch).
+
+Run it alone with `python -m benchmarks.nvidia`. `gemm` gets CuPy views of the tensors, unless a row says otherwise.
+"""
 
 import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import cupy
 import torch
 
-from mmaengine import gemm, get_atom, mma
+from mmaengine import from_bits, gemm, get_atom, mma, to_bits
 
 Row = tuple[str, float, float, str, float | None]  # work, our rate, the peer's, unit, least ratio wanted
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "tf32": torch.float32, "e4m3": torch.float8_e4m3fn}
@@ -23,7 +27,7 @@ TILE_ATOMS = {
 }
 
 
-def seconds(*calls: Callable[[], object], repeats: int = 20, rounds: int = 7) -> list[float]:
+def seconds(*calls: Callable[[], object], repeats: int = 20, rounds: int = 15) -> list[float]:
     """The median time of each call, Python included. They take turns, so that all meet the same clock speeds."""
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
@@ -61,14 +65,23 @@ def cublas(a: torch.Tensor, b: torch.Tensor) -> Callable[[], torch.Tensor]:
     return partial(product, a, b) if a.itemsize > 2 else partial(product, a, b, out_dtype=torch.float32)
 
 
-def gemm_row(type_name: str, *size: int, transposed: str = "", target: float | None = None) -> Row:
+def gemm_row(
+    type_name: str, *size: int, transposed: str = "", target: float | None = None, as_torch: bool = False
+) -> Row:
     *batch, m, n, k = size
     a = random(type_name, *batch, k, m).mT if "A" in transposed else random(type_name, *batch, m, k)
     b = random(type_name, *batch, n, k).mT if "B" in transposed else random(type_name, *batch, k, n)
-    ours, peer = seconds(lambda: gemm(a, b, backend="nvidia"), cublas(a, b))
+    operands = (x if as_torch else from_bits(cupy.from_dlpack(to_bits(x, type_name)), type_name) for x in (a, b))
+    ours, peer = seconds(partial(gemm, *operands, backend="nvidia"), cublas(a, b))
     work = f"gemm {'x'.join(map(str, size))} {type_name}{f', {transposed} transposed' * bool(transposed)}"
     operations = 2 * a.numel() * n / 1e12
-    return f"{work}, against cuBLAS", operations / ours, operations / peer, "TFLOP/s", target
+    return (
+        f"{work}{', torch tensors' * as_torch}, against cuBLAS",
+        operations / ours,
+        operations / peer,
+        "TFLOP/s",
+        target,
+    )
 
 
 def rows() -> Iterator[Row]:
@@ -78,6 +91,8 @@ def rows() -> Iterator[Row]:
     for type_name in ("bf16", "f16", "tf32", "e4m3"):
         for transposed in ("", "B"):
             yield gemm_row(type_name, 4096, 4096, 4096, transposed=transposed, target=0.85)
+    for type_name in ("bf16", "e4m3"):
+        yield gemm_row(type_name, 4096, 4096, 4096, transposed="B", target=0.85, as_torch=True)
     yield gemm_row("bf16", 4096, 4096, 4096, transposed="A")
     yield gemm_row("bf16", 8192, 8192, 8192)
     yield gemm_row("bf16", 1024, 1024, 1024)

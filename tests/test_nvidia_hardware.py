@@ -160,6 +160,13 @@ def test_more_than_2_to_the_32_elements(name):
     np.testing.assert_array_equal(corner, get_backend("cpu").multiply(Job(atom, job.a[:, -40:], job.b[..., -40:])))
 
 
+@pytest.mark.parametrize("name", [name for name in NAMES if "x208x" not in name and "_64x" not in name][::4])
+def test_the_large_tiling_of_each_kind_of_atom(name):
+    atom = catalog.get_atom(name, ARCH)
+    if atom.types[0] == atom.types[3]:
+        assert_matches_model(draw_job(atom, 30, 136, 144, 3 * atom.shape.k + 16))
+
+
 def test_voltas_layouts_on_sums_that_any_chip_gets_exactly():
     """Later chips run this instruction without tensor cores, and so round otherwise, but from the same registers."""
     for atom in catalog.atoms(pattern="SM70_8x8x4_*"):
@@ -207,6 +214,16 @@ def test_a_users_atom_runs_by_its_own_layouts(tmp_path):
         assert_matches_model(draw_job(catalog.get_atom("MY_16x8x16_F32BF16BF16F32", ARCH), 2, 50, 30, 70))
         with pytest.raises(AssertionError, match="Mismatched"):
             assert_matches_model(draw_job(catalog.get_atom("WRONG_16x8x16_F32BF16BF16F32", ARCH), 2, 16, 8, 16))
+
+
+@hopper
+def test_a_users_wgmma_may_take_a_from_shared_memory_too():
+    shipped = catalog.get_atom("SM90_64x24x16_F32BF16BF16F32", ARCH)
+    operands = {**shipped.operands, "a": replace(shipped.operands["a"], layout="shared")}
+    atom = replace(shipped, operands=operands, bindings={"ptx": shipped.bindings["ptx"].replace("0;", "0, 0;")})
+    assert_matches_model(draw_job(atom, 10, 70, 30, 50))
+    a, b = (mmaengine.from_bits(codes, "bf16") for codes in draw_job(atom, 10, *atom.shape)[1:3])
+    np.testing.assert_array_equal(*(mmaengine.run_registers(a, b, atom=atom, backend=x) for x in ("nvidia", "cpu")))
 
 
 def test_another_architecture_is_refused():

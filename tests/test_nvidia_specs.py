@@ -3,6 +3,7 @@
 import itertools
 import re
 
+import numpy as np
 import pytest
 
 from mmaengine import catalog
@@ -29,6 +30,7 @@ def test_layouts_equal_cutes():
             if not isinstance(layout, Layout) or (role == "a" and name.endswith("_SS")):
                 continue
             places = list(itertools.product(range(atom.lanes // atom.blocks), range(layout.slots)))
+            places = places[:: 1 + len(places) // 1024 * 2]  # only a sample of a wide wgmma's
             if len({expected(*place) for place in places}) < len(places):
                 continue  # a table that holds an element twice, as that of the 4-bit B does, is itself wrong
             compared += 1
@@ -43,7 +45,7 @@ def test_wgmma_takes_a_as_four_warps_of_mma_sync_do():
     for k, types in [(16, "F32BF16BF16F32"), (8, "F32TF32TF32F32"), (32, "F32E4M3E4M3F32"), (32, "S32S8S8S32")]:
         warp = catalog.get_atom(f"SM{89 if 'E4' in types else 80}_16x8x{k}_{types}").layout("a").elements
         group = catalog.get_atom(f"SM90_64x8x{k}_{types}").layout("a").elements
-        assert all((group[32 * i : 32 * i + 32] == warp + (0, 16 * i, 0)).all() for i in range(4))
+        assert all((group[32 * i : 32 * i + 32] == np.add(warp, (0, 16 * i, 0))).all() for i in range(4))
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,12 @@ from functools import cache
 
 from ... import catalog
 from ...atom import Atom
+from ...codegen.wave import KERNELS
 from ...errors import BackendError, UnknownNameError, UnsupportedError, suggest
 from ..base import Array, Backend, Device, Job
 from ..cupy_runtime import Gpu, Kernel, current_gpu, import_cupy
 from . import pipeline, tiles
 from .instruction import ENTRY, fragments, kernel_source
-
-KERNELS = ("mma", "gemm", "registers")
 
 
 @cache
@@ -39,7 +38,7 @@ def _check(atom: Atom, arch: str | None, device_name: str) -> None:
 
 
 def _registers_source(atom: Atom) -> str:
-    atom.layout("a")  # explains that WMMA's registers have no known meaning
+    atom.layout("d")  # explains that WMMA's registers have no known meaning
     return kernel_source("registers", atom)
 
 
@@ -74,7 +73,7 @@ class NvidiaBackend(Backend):
         return d
 
     def run_registers(self, atom: Atom, registers: Mapping[str, Array]) -> Array:
-        """wgmma's B, which is not in registers, is given as (batch, k, n) codes."""
+        """An operand in shared memory, as wgmma's B is, is given as (batch, rows, columns) codes."""
         cupy, kernel = import_cupy("nvidia"), _registers_kernel(_current()[0], atom)
         inputs = [cupy.array(registers[role], order="C") for role in fragments(atom) if role != "d"]
         batch = len(inputs[0])

@@ -16,6 +16,7 @@ from ...formats import Format
 from ...layout import Axis, Digit, Layout
 
 ENTRY = "mmaengine_kernel"
+_WMMA_SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16), (16, 16, 8), (8, 8, 4), (8, 8, 32))
 _AXES: dict[str, tuple[Axis, Axis]] = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n"), "d": ("m", "n")}
 
 
@@ -80,16 +81,17 @@ def _fragment(atom: Atom, role: str) -> Fragment:
     if isinstance(operand.layout, Layout) and word_bits % operand.layout.slot_bits == 0:
         words = operand.layout.registers * 32 // word_bits
         return Fragment(role, operand.format, "registers", operand.layout, word_bits, words)
-    if operand.layout == "shared" and role == "b" and atom.lanes == 128:
+    if operand.layout == atom.operands["b"].layout == "shared" and role in ("a", "b") and atom.lanes == 128:
         return Fragment(role, operand.format, "shared", None, 64, 1)
-    if all(other.layout == "opaque" for other in atom.operands.values()) and atom.lanes == 32:
+    is_wmma = atom.lanes == 32 and atom.shape in _WMMA_SHAPES and not atom.scale_block
+    if is_wmma and all(other.layout == "opaque" for other in atom.operands.values()):
         layout = _dense_layout(atom, role)
         repeats_data = role in "ab" and operand.format.name == "f16"  # PTX gives these 8 registers in every shape
         words = 8 if repeats_data else layout.registers * 32 // word_bits
         return Fragment(role, operand.format, "opaque", layout, word_bits, words)
     raise UnsupportedError(
         f"Backend nvidia cannot pass operand {role} of {atom.name}. It takes register layouts whose slots divide a "
-        "register, WMMA's opaque fragments (all operands, 32 lanes), and wgmma's B in shared memory (128 lanes)."
+        "register, WMMA's opaque fragments (all, in a WMMA shape), and wgmma's B, or A and B, in shared memory."
     )
 
 

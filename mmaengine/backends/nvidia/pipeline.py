@@ -1,8 +1,11 @@
 """GEMM at Hopper's full rate. A wgmma of any width has the same arithmetic, so this uses the one that suits the job."""
 
 import math
+import struct
 from functools import cache, lru_cache, partial
 from typing import NamedTuple
+
+import numpy as np
 
 from ... import catalog
 from ...atom import Atom
@@ -11,8 +14,9 @@ from ..base import Array, Job
 from ..cupy_runtime import Gpu, Kernel
 from .instruction import ENTRY, assembly, fragments, kernel_source
 from .memory import VECTOR_BYTES, Launch, Matrices, describe, repack
-from .tensor_map import tensor_maps
+from .tensor_map import MAP_BYTES, tensor_map
 
+_ARGUMENTS = struct.Struct(f"={3 * MAP_BYTES}s10q48x")  # the kernel's struct, padded to the maps' alignment
 _INDEX_LIMIT = 2**31 - 1024  # the copy engine's coordinates have 32 bits
 
 
@@ -128,14 +132,15 @@ def _prepare(gpu: Gpu, atom: Atom, a: Stored, b: Stored, c: Matrices | None, d: 
     boxed, d_run = not flip and n * d.size % VECTOR_BYTES == 0, 1 if flip or n % 2 else 2
     if flip:
         a, b, m, n = b, a, n, m
-    boxes = ((x, 64 if k_major else 128 // x.size) for x, k_major in (a, b))
-    maps = tensor_maps(gpu, *boxes, (d._replace(row_stride=n), 16) if boxed else None)
+    maps = b"".join(tensor_map(gpu, x, 64 if k_major else 128 // x.size) for x, k_major in (a, b))
+    if boxed:
+        maps += tensor_map(gpu, d._replace(row_stride=n), 16)
     plan = choose_plan(gpu.processors, batch, m, n)
     variant = Variant(a.k_major, b.k_major, c.run(True, d_run) if c else 0, d_run, boxed, flip)
     batched = (int(x.matrices.batch_stride > 0) for x in (a, b))
-    arguments = (maps, d.address, *(c[:3] if c else ()), *batched, batch, m, n, k)
+    arguments = _ARGUMENTS.pack(maps, d.address, *(c[:3] if c else (0, 0, 0)), *batched, batch, m, n, k)
     grid, block = (min(plan.tiles(batch, m, n), gpu.processors),), (128 * (plan.consumers + 1),)
-    return partial(_kernel(gpu, atom, plan, variant), grid, block, *arguments)
+    return partial(_kernel(gpu, atom, plan, variant), grid, block, np.frombuffer(arguments, f"V{len(arguments)}"))
 
 
 def multiply(gpu: Gpu, job: Job, d: Array) -> None:

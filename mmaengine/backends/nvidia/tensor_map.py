@@ -3,16 +3,13 @@
 import ctypes
 import sys
 from functools import cache
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ...errors import BackendError
 from ..cupy_runtime import Gpu, import_cupy
 from .memory import Matrices
 
-_MAP_BYTES = 128
+MAP_BYTES = 128
+_ALIGNMENT = 64
 _UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2}
 _SWIZZLE_128_BYTES = 3
 _PROMOTE_128_BYTES = 2
@@ -23,19 +20,11 @@ def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
-def tensor_maps(gpu: Gpu, *wanted: tuple[Matrices, int] | None) -> NDArray[Any]:
-    """A struct of maps, as CuPy passes one by value. Each copies boxes of so many rows by 128 bytes."""
+def tensor_map(gpu: Gpu, x: Matrices, box_rows: int) -> bytes:
+    """A map that copies boxes of `box_rows` by 128 bytes."""
     import_cupy("nvidia").cuda.runtime.setDevice(gpu.ordinal)  # the current one; a new thread has no context till this
-    length = len(wanted) * _MAP_BYTES
-    buffer = np.zeros(length + 64, np.uint8)
-    maps = buffer[-buffer.ctypes.data % 64 :][:length]
-    for index, request in enumerate(wanted):
-        if request:
-            _encode(maps.ctypes.data + index * _MAP_BYTES, *request)
-    return maps.view(f"V{length}")
-
-
-def _encode(target: int, x: Matrices, box_rows: int) -> None:
+    buffer = ctypes.create_string_buffer(MAP_BYTES + _ALIGNMENT)
+    target = ctypes.addressof(buffer) + -ctypes.addressof(buffer) % _ALIGNMENT
     status = _driver().cuTensorMapEncodeTiled(
         ctypes.c_void_p(target),
         _UNSIGNED_TYPES[x.size],
@@ -52,3 +41,4 @@ def _encode(target: int, x: Matrices, box_rows: int) -> None:
     )
     if status:
         raise BackendError(f"The CUDA driver refused a tensor map for {x} (error {status}).")
+    return ctypes.string_at(target, MAP_BYTES)

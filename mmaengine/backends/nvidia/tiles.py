@@ -53,8 +53,7 @@ def _choices(atom: Atom) -> _Choices:
     else:
         depth = 512 // max(parts["a"].code_bits, parts["b"].code_bits)  # 64 bytes
         single, small = Tiling(8, 1, single=True), Tiling(4, max(1, min(2 * depth, 64) // k // atom.blocks))
-        height = 2048 // parts["d"].word_bits
-        large = Tiling(1, max(1, depth // k), (2, 4), (max(1, height // m), max(1, 32 // n)))
+        large = Tiling(1, max(1, depth // k), (2, 4), (max(1, 64 // m), max(1, 32 // n)))
     return _Choices(single, small, small if atom.blocks > 1 else large, parts["c"].run, parts["d"].run)
 
 
