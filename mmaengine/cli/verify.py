@@ -1,12 +1,15 @@
 """`mmaengine verify`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from .. import equivalence
-from ..equivalence.selection import choose_atoms, usable_backends
+from ..atom import Atom
+from ..backends import Backend
+from ..equivalence.selection import choose_atoms, in_parallel, representatives, usable_backends
 from ..errors import ArgumentError, UnsupportedError
 from ..formats import FloatFormat
 from ..progress import track
@@ -75,21 +78,22 @@ def verify(
 def _findings(
     names: list[str], pattern: str | None, arch: str | None, seed: int, checks: bool
 ) -> list[equivalence.Findings]:
-    pairs = []
+    def find(backend: Backend, atom: Atom) -> equivalence.Findings:
+        if checks:
+            return equivalence.numerical_checks(atom, backend=backend)
+        return equivalence.check_laws(atom, backend=backend, seed=seed)
+
+    found = []
     for backend in usable_backends(names)[0]:
         atoms, refusals = choose_atoms(backend, pattern, arch, seed)
         atoms = [atom for atom in atoms if not checks or isinstance(atom.arithmetic.d, FloatFormat)]
         if not atoms:
             why = refusals[0] if refusals else f"No {'float ' * checks}atom matches."
             raise UnsupportedError(f"There is nothing to check on {backend.name}. {why}")
-        pairs += [(atom, backend) for atom in atoms]
-    found = []
-    with track(len(pairs), "Checking") as advance:
-        for atom, backend in pairs:
-            found.append(
-                equivalence.numerical_checks(atom, None, backend)
-                if checks
-                else equivalence.check_laws(atom, None, backend, seed)
-            )
-            advance(1)
+        if pattern is None and backend.hardware:
+            atoms = representatives(atoms)
+        with track(len(atoms), f"Checking {backend.name}") as advance:
+            for findings in in_parallel(backend, partial(find, backend), atoms):
+                found.append(findings)
+                advance(1)
     return found

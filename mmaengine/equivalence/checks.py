@@ -138,25 +138,21 @@ def _factors(
     a: FloatFormat, b: FloatFormat, term: Number | tuple[Fraction, Fraction], scale: Fraction, scalable: bool
 ) -> tuple[int, int] | None:
     """The codes of two normal numbers with this product, or of the very factors that an unscalable check names."""
-    if isinstance(term, tuple) and not scalable:
-        splits = [term]
-    else:
-        value = (math.prod(term) if isinstance(term, tuple) else term) * scale
-        middle = _exponent(Fraction(value)) // 2
-        significands = [term[0]] if isinstance(term, tuple) else [ONE, Fraction(3, 2)]
-        lefts = [
-            each * TWO ** (middle + shift) for each, shift in product(significands, sorted(range(-12, 13), key=abs))
-        ]
-        splits = [(left, value / left) for left in lefts]
-    for left, right in splits:
-        x, y = _code(a, left, isinstance(term, tuple) and not scalable), _code(b, right, False)
+    value, named = (math.prod(term) if isinstance(term, tuple) else term) * scale, isinstance(term, tuple)
+    significands = term[:1] if isinstance(term, tuple) else (ONE, Fraction(3, 2))
+    least = max(a.min_exponent, _exponent(value) - b.max_exponent - 1)
+    most = min(a.max_exponent + 1, _exponent(value) - b.min_exponent + 1)
+    powers = sorted(range(least, most + 1), key=lambda power: abs(2 * power - _exponent(value)))[:4]
+    for significand, power in product(significands, powers if scalable or not named else [0]):
+        left = significand * TWO**power
+        x, y = _code(a, left, named and not scalable), _code(b, value / left, False)
         if x is not None and y is not None:
-            junk = isinstance(term, tuple) and scalable  # the bits that tf32 ignores are set, as in the original
-            return x | junk * ((1 << a.padding_bits) - 1), y | junk * ((1 << b.padding_bits) - 1)
+            spare = named and scalable  # the bits that tf32 ignores are set, as in the original
+            return x | spare * ((1 << a.padding_bits) - 1), y | spare * ((1 << b.padding_bits) - 1)
     return None
 
 
-def _exponent(value: Fraction) -> int:
+def _exponent(value: Number) -> int:
     """floor(log2 |value|), where the denominator is a power of two."""
     return abs(value.numerator).bit_length() - value.denominator.bit_length()
 

@@ -1,6 +1,7 @@
 """Whether outputs are what a model allows, and the simplest input on which they are not."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from ..backends import Backend, Job
 from ..backends.base import Array
 from ..codec import decode
 from ..conversion import from_bits
+from ..errors import ArgumentError
 from ..formats import F64, FloatFormat
-from ..samples import Seed, exact_precision, kinds, run, sample
+from ..sample_makers import exact_precision
+from ..samples import Seed, kinds, run, sample
 from ..shrinking import dot_at, formula, operands_of, place, shrink, snippet, spell
 from .report import Counterexample, Row
 
@@ -139,30 +142,36 @@ def simplest(job: Job, wrong: Array, count: int = 1) -> list[tuple[int, int, int
     return [(int(entries[at]), int(rows[at]), int(columns[at])) for at in np.argsort(terms, kind="stable")[:count]]
 
 
-def entry_of(job: Job, entry: int) -> Job:
-    return Job(job.atom, **{role: codes[entry : entry + 1].copy() for role, codes in operands_of(job).items()})
+class Mismatch(NamedTuple):
+    job: Job  # one entry of a batch
+    observed: Array
+    at: tuple[int, int]
 
 
-def shrink_mismatch(job: Job, wrong: Array, backend: Backend, lenient: bool) -> Counterexample:
+def some_mismatches(job: Job, observed: Array, wrong: Array) -> list[Mismatch]:
+    operands = operands_of(job).items()
+    return [
+        Mismatch(Job(job.atom, **{role: codes[[entry]] for role, codes in operands}), observed[[entry]], (row, column))
+        for entry, row, column in simplest(job, wrong, _PLACES_TRIED)
+    ]
+
+
+def shrink_mismatch(mismatches: list[Mismatch], backend: Backend, lenient: bool) -> Counterexample:
     """The dot product stays at its place in the tile, since a fault of layout shows only in some places."""
-    m, n, _ = job.atom.shape
+    atom = mismatches[0].job.atom
 
-    def reported(tile: Job, at: tuple[int, int], minimal: bool) -> Counterexample:
-        sides = {backend.name: (call_of(job.atom, backend.name), run(tile, backend))}
-        return counterexample(
-            tile, sides | {"reference": (call_of(job.atom, "reference"), run(tile, "reference"))}, at, minimal
-        )
+    def reported(job: Job, observed: Array, at: tuple[int, int], minimal: bool) -> Counterexample:
+        results = {backend.name: observed, "reference": run(job, "reference")}
+        return counterexample(job, {name: (call_of(atom, name), d) for name, d in results.items()}, at, minimal)
 
-    candidates = simplest(job, wrong, _PLACES_TRIED)
-    for entry, row, column in candidates:
-        i, j = row % m, column % n
+    for job, _, (row, column) in mismatches:
+        i, j = row % atom.shape.m, column % atom.shape.n
 
         def fails(dots: Job, i: int = i, j: int = j) -> Array:
             observed = run(place(dots, i, j), backend)[:, i : i + 1, j : j + 1]
             return judge(dots, observed, run(dots, "reference"), lenient).wrong
 
-        dot = dot_at(job, entry, row, column)
-        if fails(dot).all():
-            return reported(place(shrink(dot, fails), i, j), (i, j), True)
-    entry, row, column = candidates[0]  # it takes its neighbours to go wrong
-    return reported(entry_of(job, entry), (row, column), False)
+        with suppress(ArgumentError, RuntimeError):  # it is right when alone, or the device has since failed
+            tile = place(shrink(dot_at(job, 0, row, column), fails), i, j)
+            return reported(tile, run(tile, backend), (i, j), True)
+    return reported(*mismatches[0], False)

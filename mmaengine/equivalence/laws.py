@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,8 @@ from ..conversion import convert, to_bits
 from ..errors import UnsupportedError
 from ..formats import FloatFormat, Format, IntFormat
 from ..planning import plan
-from ..samples import exact_precision, run, sample, with_unit_scales
+from ..sample_makers import exact_precision
+from ..samples import run, sample, with_unit_scales
 from ..shrinking import dot_at, formula, operands_of, shrink, spell
 from .judging import simplest
 from .report import Finding, Findings
@@ -130,7 +130,7 @@ def _distinct_values(atom: Atom, backend: Backend, seed: int) -> Outcome:
     if min(bases.values()) < 1:
         return None, "The formats do not hold 1."
     rows, columns = np.indices((m, k)), np.indices((k, n))
-    selectors = {
+    selectors: dict[str, list[dict[str, Array]]] = {
         "a": [{"b": columns[0] == (columns[1] + shift) % k} for shift in range(0, k, n)],
         "b": [{"a": rows[1] == (rows[0] + shift) % k} for shift in range(0, k, m)],
         "c": [{}],
@@ -211,7 +211,7 @@ def _products_associate(atom: Atom, backend: Backend, seed: int) -> Outcome:
     )
 
 
-def _limbs(values: Array, fmt: IntFormat) -> list[tuple[int, Any]]:
+def _limbs(values: Array, fmt: IntFormat) -> list[tuple[int, Array]]:
     """(shift, digits) that add up to the values modulo 2^32, with digits that the format holds."""
     limbs, rest = [], values.astype(np.int64)
     for shift in range(0, 32, fmt.bits):

@@ -3,6 +3,7 @@
 import datetime
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from ..shrinking import dot_at, operands_of
 from .judging import call_of, counterexample, hard_inputs, is_guess, judge, simplest
 from .recording_file import MAX_BYTES, Case, Header, Recording, read_recording, write_recording
 from .report import Report, Row, counted
-from .selection import Atoms, choose_atoms, firsts, in_parallel, preference, source_of, usable_backends
+from .selection import Atoms, choose_atoms, in_parallel, representatives, source_of, usable_backends
 from .verification import check_outputs, check_seed, seed_of
 
 DEFAULT_BYTES = 2_900_000  # of codes, before they are compressed
@@ -44,10 +45,12 @@ def record(
     total, seed = None if outputs is None else check_outputs(outputs, MAX_BYTES), check_seed(seed)
     if not Path(path).resolve().parent.is_dir():
         raise FileError(f"Cannot write {path}: there is no folder {Path(path).parent}.")
+    if Path(path).is_dir():
+        raise FileError(f"Cannot write {path}: it is a folder. Name a file, such as my-card.npz.")
     card = _card(backend)
     atoms, refusals = choose_atoms(card, atom)
     if atom is None:
-        atoms = firsts(sorted(atoms, key=preference), lambda each: (each.family, each.arithmetic))
+        atoms = representatives(atoms)
     if not atoms:
         raise UnsupportedError(
             f"There is nothing to record. {refusals[0] if refusals else f'No atom of this card matches {atom!r}.'}"
@@ -58,7 +61,7 @@ def record(
         job = hard_inputs(each, counts[each], seed_of(each, seed), _shape(each), is_guess(each))
         try:
             return {**operands_of(job), "d": run(job, card)}
-        except (BackendError, UnsupportedError) as error:
+        except RuntimeError as error:  # ours, or the vendor runtime's
             return str(error)
 
     cases, codes, failed = [], [], []
@@ -131,7 +134,7 @@ def _header(card: Backend, seed: int, cases: list[Case]) -> Header:
         "driver": device.driver,
         "toolkit": device.toolkit,
     }
-    printable = {name: re.sub(r"[^ -~]", "?", str(text))[:200] for name, text in texts.items()}
+    printable: dict[str, Any] = {name: re.sub(r"[^ -~]", "?", str(text))[:200] for name, text in texts.items()}
     return Header(**printable, mmaengine=__version__, date=datetime.date.today().isoformat(), seed=seed, cases=cases)
 
 
@@ -164,12 +167,10 @@ def _replay_case(row: Row, case: Case, codes: dict[str, Array], show: bool) -> N
     atom = catalog.get_atom(case.atom, row.arch)
     row.evidence = atom.evidence
     if case.types != _types(atom):
-        raise FileError(
-            f"It was recorded with types {case.types}, but here it has {_types(atom)}. Load the specs that it was recorded with."
-        )
-    (batch, m, k), n = codes["a"].shape, codes["b"].shape[2]
+        raise FileError(f"It was recorded with types {case.types}, but has {_types(atom)} in the specs here.")
+    batch, tile = len(codes["a"]), atom.shape._replace(m=codes["a"].shape[1], n=codes["b"].shape[2])
     for role, array in codes.items():
-        fmt, shape = atom.operands[role].format, (batch, *atom.shape._replace(m=m, n=n, k=k).of(role, atom.scale_block))
+        fmt, shape = atom.operands[role].format, (batch, *tile.of(role, atom.scale_block))
         if array.dtype != fmt.code_dtype or array.shape != shape or int(array.max()) >> fmt.bits:
             raise FileError(f"The recording is damaged: its {role} is not {shape} codes of {fmt.name}.")
     job = Job(atom, **{role: array for role, array in codes.items() if role != "d"})
@@ -179,9 +180,6 @@ def _replay_case(row: Row, case: Case, codes: dict[str, Array], show: bool) -> N
     row.on_reference = row.outputs
     if row.mismatches and show:  # without the card it cannot be shrunk
         (at,) = simplest(job, judgement.wrong)
-        results = {"the recording": (row.backend, codes["d"]), "reference": ("reference", expected)}
-        sides = {
-            name: (call_of(atom, backend), np.reshape(d[at], (1, 1, 1)))
-            for name, (backend, d) in reversed(results.items())
-        }
+        results = {"reference": expected, row.backend: codes["d"]}  # first the call that needs no card
+        sides = {name: (call_of(atom, name), np.reshape(d[at], (1, 1, 1))) for name, d in results.items()}
         row.counterexample = counterexample(dot_at(job, *at), sides, minimal=False)

@@ -111,9 +111,10 @@ class Report:
         ]
         parts = [table(header, cells)] if cells else []
         for row in self.rows:
-            if row.error or row.counterexample:
-                detail = row.counterexample.in_full() if row.counterexample else indent(row.error or "", "  ")
-                parts.append(f"{row.atom} on {row.backend} ({row.arch}):\n{detail}")
+            details = [indent(row.error, "  ")] if row.error else []
+            details += [row.counterexample.in_full()] if row.counterexample else []
+            if details:
+                parts.append("\n".join([f"{row.atom} on {row.backend} ({row.arch}):", *details]))
         return "\n\n".join([*parts, self.summary()])
 
     __repr__ = __str__

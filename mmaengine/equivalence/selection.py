@@ -76,7 +76,10 @@ def choose_atoms(
 
 
 def _matching(pattern: str, arch: str | None, filters: dict[str, str]) -> list[Atom]:
-    return [entry.on(None) for entry in catalog.entries(arch, pattern=pattern, **filters)]
+    found = catalog.entries(arch, pattern=pattern, **filters)
+    if not found and not set(pattern) & set("*?[") and not catalog.entries(pattern=pattern):
+        catalog.get_atom(pattern)  # raises, with the names that are near
+    return [entry.on(None) for entry in found]
 
 
 def _on_each_model(atom: Atom, arch: str | None) -> list[Atom]:
@@ -107,6 +110,12 @@ def preference(atom: Atom | Entry) -> tuple[float, ...]:
     """Orders atoms by how well they show a model: the widest range, the longest K, and a modest tile."""
     (m, n, k), ranges = atom.shape, [catalog.get_format(name).min for name in atom.types[1:3]]
     return *ranges, -k, atom.blocks, atom.family == "wmma", abs(m * n - 128)
+
+
+def representatives(atoms: list[Atom]) -> list[Atom]:
+    """One atom for each family, model and types."""
+    chosen = set(firsts(sorted(atoms, key=preference), lambda atom: (atom.family, atom.arithmetic)))
+    return [atom for atom in atoms if atom in chosen]
 
 
 def firsts(items: Iterable[_Task], key: Callable[[_Task], Hashable]) -> list[_Task]:

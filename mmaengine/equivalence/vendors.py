@@ -149,9 +149,8 @@ def _atoms(names: list[str], archs: list[str] | None) -> list[Atom]:
             )
         atoms += [entry.on(arch) for _, entry in firsts(own, lambda pair: pair[0])]
     if len(atoms) < 2:
-        raise UnsupportedError(
-            f"There is nothing to compare: {'only ' + atoms[0].arch if atoms else 'no architecture'} has an unscaled atom for {', '.join(names)}."
-        )
+        having = f"only {atoms[0].arch}" if atoms else "no architecture"
+        raise UnsupportedError(f"There is nothing to compare: {having} has an unscaled atom for {', '.join(names)}.")
     return atoms
 
 
@@ -176,9 +175,7 @@ def _witness(x: Atom, y: Atom, jobs: list[Job], sides: list[tuple[Array, Array]]
 
     finite = any(differ(*pair, True).any() for pair in sides)
     job, wrong = next(
-        (job, wrong)
-        for job, pair in zip(jobs, sides, strict=True)
-        if (wrong := differ(*pair, finite)).any()
+        (job, wrong) for job, pair in zip(jobs, sides, strict=True) if (wrong := differ(*pair, finite)).any()
     )
     dot = shrink(dot_at(job._replace(atom=x), *simplest(job, wrong)[0]), lambda dots: differ(*both(dots), finite))  # type: ignore[call-arg]
     labels = (x.arch, y.arch) if x.arch != y.arch else (x.name, y.name)

@@ -9,15 +9,14 @@ import numpy as np
 
 from ..atom import Atom
 from ..backends import Backend, Job
-from ..backends.base import Array
-from ..errors import ArgumentError, BackendError, UnsupportedError
+from ..errors import ArgumentError
 from ..progress import track
 from ..samples import kinds, run
 from ..schedule import whole_number
 from ..shrinking import operands_of
-from .judging import hard_inputs, is_guess, judge, shrink_mismatch
+from .judging import Mismatch, hard_inputs, is_guess, judge, shrink_mismatch, some_mismatches
 from .report import Report, Row, counted
-from .selection import Atoms, Backends, choose_atoms, describe, firsts, in_parallel, source_of, usable_backends
+from .selection import Atoms, Backends, choose_atoms, describe, in_parallel, representatives, source_of, usable_backends
 
 Against = Literal["reference", "cpu"]
 
@@ -27,6 +26,7 @@ _AT_ONCE = 1 << 21
 _REFERENCE_WORK = 1 << 28  # multiply-adds that `reference` does in a few seconds
 _REFERENCE_SHARE = 1 << 13  # outputs of each task
 _MOST_SHRUNK = 5
+_MODEL_SIDE = 32  # a model does not depend on M or N, and smaller tiles vary more
 
 
 class _Task(NamedTuple):
@@ -91,7 +91,7 @@ def verify(
             )
         if atoms and atom is None and not each.hardware:
             report.notes.append(
-                f"{each.name} ran one atom for each model; another seed picks other types, and the pattern '*' runs every atom."
+                f"{each.name} ran one atom for each model. Another seed picks other types; --atom '*' runs every atom."
             )
     if missing:
         report.notes.append(f"Not usable here: {', '.join(missing)}. `mmaengine backends` says why.")
@@ -103,36 +103,41 @@ def _where(backend: Backend, arch: str | None) -> str:
     return f" on {place}." if place else "."
 
 
-def _tasks(atoms: list[Atom], outputs: int) -> Iterator[_Task]:
-    """Single tiles, and for each kernel family and arithmetic a GEMM that chains tiles and ends in ragged edges."""
-    for atom in firsts(atoms, lambda atom: (atom.family, atom.arithmetic)):
-        (m, n, k), c, d = atom.shape, atom.operands["c"], atom.operands["d"]
+def _tasks(atoms: list[Atom], outputs: int, hardware: bool) -> Iterator[_Task]:
+    """Single tiles, and for each family and arithmetic a GEMM that chains tiles and ends in ragged edges."""
+
+    def tile(atom: Atom) -> tuple[int, int, int]:
+        m, n, k = atom.shape
+        return (m, n, k) if hardware else (min(m, _MODEL_SIDE), min(n, _MODEL_SIDE), k)
+
+    for atom in representatives(atoms):
+        (m, n, k), c, d = tile(atom), atom.operands["c"], atom.operands["d"]
         if (c.format, c.layout) == (d.format, d.layout):
             yield _Task(atom, 0, 1, (m + 3, max(1, n - 1), 2 * k + 3))
     pieces = -(-outputs // _AT_ONCE)
     for number in range(1, pieces + 1):
         for atom in atoms:
-            yield _Task(atom, number, -(-outputs // pieces), atom.shape)
+            yield _Task(atom, number, -(-outputs // pieces), tile(atom))
 
 
 def _verify_on(backend: Backend, atoms: list[Atom], total: int | None, against: Against | None, report: Report) -> None:
     source = source_of(backend)
     rows = {atom: Row(atom.name, atom.arch, backend.name, source, atom.evidence) for atom in atoms}
-    tasks = list(_tasks(atoms, DEFAULT_OUTPUTS if total is None else -(-total // len(atoms))))
+    tasks = list(_tasks(atoms, DEFAULT_OUTPUTS if total is None else -(-total // len(atoms)), backend.hardware))
     work = sum(max(outputs, len(kinds(atom)) * m * n) * k for atom, _, outputs, (m, n, k) in tasks)
     oracle = "reference" if backend.name == "cpu" else against or ("cpu" if work > _REFERENCE_WORK else "reference")
-    failures: dict[Atom, tuple[Job, Array]] = {}
+    failures: dict[Atom, list[Mismatch]] = {}
 
-    def compare(task: _Task) -> tuple[Row, tuple[Job, Array] | None]:
+    def compare(task: _Task) -> tuple[Row, list[Mismatch]]:
         atom, lenient = task.atom, backend.hardware and is_guess(task.atom)
         tally = Row(atom.name, atom.arch, backend.name, source, atom.evidence)
         job = hard_inputs(atom, task.outputs, seed_of(atom, report.seed, task.number), task.shape, lenient)
         try:
             observed = run(job, backend)
-        except (BackendError, UnsupportedError) as error:
+        except RuntimeError as error:  # ours, or the vendor runtime's
             tally.error = str(error)
-            return tally, None
-        expected, direct = run(job, oracle), np.s_[:]
+            return tally, []
+        expected, direct = run(job, oracle), np.s_[:, :]
         if oracle != "reference":
             direct, share = _share(job)
             from_reference = run(share, "reference")
@@ -142,7 +147,7 @@ def _verify_on(backend: Backend, atoms: list[Atom], total: int | None, against: 
         judgement = judge(job, observed, expected, lenient)
         judgement.add_to(tally)
         tally.on_reference = int(np.broadcast_to(judgement.judged, observed.shape)[direct].sum())
-        return tally, (job, judgement.wrong) if tally.mismatches else None
+        return tally, some_mismatches(job, observed, judgement.wrong) if tally.mismatches else []
 
     with track(len(tasks), f"Verifying {backend.name}") as advance:
         for task, (tally, failure) in zip(tasks, in_parallel(backend, compare, tasks), strict=True):
@@ -150,8 +155,8 @@ def _verify_on(backend: Backend, atoms: list[Atom], total: int | None, against: 
             if failure and (task.number == 1 if task.atom in failures else len(failures) < _MOST_SHRUNK):
                 failures[task.atom] = failure  # a single tile is preferred to the GEMM
             advance(1)
-        for atom, (job, wrong) in failures.items():
-            rows[atom].counterexample = shrink_mismatch(job, wrong, backend, backend.hardware and is_guess(atom))
+        for atom, found in failures.items():
+            rows[atom].counterexample = shrink_mismatch(found, backend, backend.hardware and is_guess(atom))
     report.rows += rows.values()
     if sum(row.mismatches > 0 for row in rows.values()) > len(failures):
         report.notes.append(
