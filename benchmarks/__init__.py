@@ -1,0 +1,1 @@
+"""`python -m benchmarks` times mmaengine beside its peers."""
