@@ -82,6 +82,23 @@ def test_forward_and_backward_have_gemms_bits():
     assert "order K otherwise" in str(report)
 
 
+@pytest.mark.skipif("cuda" not in DEVICES, reason="needs a CUDA device")
+@pytest.mark.parametrize("arch", ["MI250", "H100"])
+def test_cuda_tensors_get_the_same_bits(arch):
+    def run(device):
+        x, w, query = (rand(*shape).to(device).requires_grad_() for shape in ((9, 40), (7, 40), (1, 2, 8, 16)))
+        with mmaengine.torch.emulate(arch, strict=True) as report:
+            y = functional.linear(x, w)
+            y.backward(rand(9, 7).to(device))
+            functional.scaled_dot_product_attention(query, query, query).sum().backward()
+        assert sum(report.emulated.values()) == 9
+        return [tensor.detach().cpu() for tensor in (y, x.grad, w.grad, query.grad)]
+
+    on_cpu, on_gpu = run("cpu"), run("cuda")
+    assert all(map(same, on_cpu[:3], on_gpu[:3]))
+    torch.testing.assert_close(on_cpu[3], on_gpu[3], rtol=0.01, atol=0.01)  # each device has its own exp
+
+
 def test_backward_on_one_of_autograds_threads():
     """Deep reentrant backward passes are the one case in which autograd uses its own threads on a CPU."""
     threads = set()
@@ -237,8 +254,7 @@ def test_blocks_nest_and_leave_other_threads_alone():
     other = threading.Thread(target=lambda: seen.extend([a @ b, functional.scaled_dot_product_attention(b, b, a)]))
     with emulate("MI250") as outer:
         with pytest.warns(mmaengine.torch.NotEmulatedWarning), emulate("H100"):
-            assert (a @ b).all()
-            a.float() @ b.float()
+            assert (a @ b).float().mm(b.float()).all()
         assert not outer.emulated
         other.start()
         other.join()

@@ -33,11 +33,10 @@ class _Effort(NamedTuple):
 
 _EFFORTS = (
     _Effort(None),
-    _Effort(3, spacing=1),
-    _Effort(2, shaken=True),
-    _Effort(2, pairs=True),
+    _Effort(5, spacing=1),
+    _Effort(3, pairs=True),
     _Effort(None, shaken=True),
-    _Effort(2, shaken=True),
+    _Effort(4, shaken=True),
     _Effort(3, pairs=True),
 )
 
@@ -82,7 +81,7 @@ class Search:
                 unit = self.bind(model)
             except SpecError:
                 return _MISFIT
-            self.scores[model] = np.count_nonzero(self.differ(evaluate(unit, *self.cases).ravel(), self.wanted))
+            self.scores[model] = int(self.differ(evaluate(unit, *self.cases).ravel(), self.wanted).sum())
         return self.scores[model]
 
     def predict(self, model: Kind, dots: Dots) -> Array:
@@ -119,7 +118,7 @@ class Search:
         """Change one parameter at a time for as long as that helps, and with `pairs`, two when it does not."""
         space = self.spaces[type(model)]
         while True:
-            before = model
+            before, model = model, self.best_of(model, space.shifted(model, effort.spacing))
             for name in space.values:
                 model = self.best_of(model, space.neighbours(model, [name], effort.spacing))
             for names in combinations(space.values, 2) if effort.pairs else ():

@@ -10,9 +10,9 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from ..arithmetic import Kind, Model
-from ..arithmetic.base import Group, NanCode
+from ..arithmetic.base import Bits, Group, NanCode
 
-_GROUP, _NAN_CODE = (get_args(alias)[1] for alias in (Group, NanCode))
+_BITS, _GROUP, _NAN_CODE = (get_args(alias)[1] for alias in (Bits, Group, NanCode))
 _USUAL_BITS = 26  # where a search starts: about what real adders keep
 _NEAR = 3
 
@@ -73,6 +73,12 @@ class Space:
         """The model with these parameters changed."""
         settings = product(*(self.options(model, name, spacing) for name in names))
         return [replace(model, **dict(zip(names, values, strict=True))) for values in settings]
+
+    def shifted(self, model: Kind, spacing: int) -> list[Kind]:
+        """The model with all its counts of bits moved together, since the smallest hides the others."""
+        counts = {name: getattr(model, name) for name in self.graded if self.plain[name] == _USUAL_BITS}
+        shifts = range(1 - min(counts.values()), _BITS.le - max(counts.values()) + 1, spacing) if counts else ()
+        return [replace(model, **{name: bits + shift for name, bits in counts.items()}) for shift in shifts]
 
     def shaken(self, model: Kind, rng: np.random.Generator) -> Kind:
         """With about half its parameters back at their plain values, and any group."""

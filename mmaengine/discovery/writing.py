@@ -83,7 +83,8 @@ def spec_text(atom: Atom, name: str) -> str:
     model = {"name": name.lower(), "arithmetic": arithmetic, "evidence": _Line({atom.arch: str(found.evidence)})}
     spec = {"version": 1, "models": [model | {"note": found.note.replace("$", "")}], "atoms": [_atom(atom, name)]}
     remarks = [found.model.describe()]
-    if own := sorted({each.format.name for each in atom.operands.values()} - BUILTIN_FORMATS.keys()):
+    own = sorted({each.format.name for each in atom.operands.values()} - BUILTIN_FORMATS.keys())
+    if own := own + [atom.arch] * (not catalog.builtin_entries(atom.arch)):
         remarks.append(f"Load this after the spec that defines {' and '.join(own)}.")
     text = textwrap.fill(" ".join(remarks), 118, initial_indent="# ", subsequent_indent="# ")
     text += "\n" + yaml.dump(spec, Dumper=_Dumper, sort_keys=False, width=160)

@@ -5,14 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..backends import Backend
-from ..errors import BackendError
-
-try:
-    from .dispatch import Emulation, unfused_attention
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise BackendError("mmaengine.torch needs PyTorch. Install it with: pip install 'mmaengine[torch]'") from None
+from .dispatch import Emulation, unfused_attention
 from .engine import Engine
 from .report import NotEmulatedWarning, Report
 

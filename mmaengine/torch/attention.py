@@ -58,6 +58,8 @@ def attention(
         raise NotCoveredError("only dense, non-empty tensors of one type are emulated")
     if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2] or (is_causal and attn_mask is not None):
         raise NotCoveredError("its arguments do not match")
+    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors)):
+        raise NotCoveredError("torch.func's transforms are not followed into attention")
     engine.atom_for(query, key.mT)
     if enable_gqa:
         key, value = (x.repeat_interleave(max(query.shape[-3] // x.shape[-3], 1), -3) for x in (key, value))

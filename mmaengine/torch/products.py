@@ -97,7 +97,7 @@ def _scaled_mm(
 
 def _scaled_mm_v2(multiply: Multiply, a: Tensor, b: Tensor, *options: Any) -> Tensor:
     scale_a, recipe_a, _, scale_b, recipe_b, _, bias, out_dtype, *rest = options
-    contracted, use_fast_accum = (*rest, *([], False)[len(rest) :])
+    contracted, use_fast_accum = rest + [[], False][len(rest) :]  # PyTorch leaves trailing defaults out
     if recipe_a not in _PER_TENSOR_OR_ROW or recipe_b not in _PER_TENSOR_OR_ROW or contracted not in ([], [1, 0]):
         raise NotCoveredError("only float32 scales for each tensor, row or column are emulated")
     return _scaled_mm(multiply, a, b, scale_a[0], scale_b[0], bias, None, out_dtype, use_fast_accum)
