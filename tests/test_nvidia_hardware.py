@@ -12,6 +12,7 @@ from mmaengine import catalog, samples
 from mmaengine.backends import Job, get_backend
 from mmaengine.backends.nvidia import pipeline
 from mmaengine.errors import BackendError, UnsupportedError
+from mmaengine.schedule import multiply_in_parts, parts_of
 
 NVIDIA = get_backend("nvidia")
 try:
@@ -165,6 +166,17 @@ def test_the_large_tiling_of_each_kind_of_atom(name):
     atom = catalog.get_atom(name, ARCH)
     if atom.types[0] == atom.types[3]:
         assert_matches_model(draw_job(atom, 30, 136, 144, 3 * atom.shape.k + 16))
+
+
+@hopper
+@pytest.mark.parametrize("size", [(24, 70, 66, 400), (3, 1040, 1030, 300), (10, 130, 131, 90)])
+@pytest.mark.parametrize("name", [name for name in SAMPLE if "_64x" in name and "_F32" in name])
+def test_promoting_in_the_kernel_equals_adding_parts(name, size):
+    job = draw_job(catalog.get_atom(name, ARCH), *size)
+    for each in (job, job._replace(c=None)):
+        expected = multiply_in_parts(get_backend("cpu"), each, parts_of(job.atom, size[3], 128, None))
+        np.testing.assert_array_equal(NVIDIA.multiply_promoted(upload(each), 128).get(), expected)
+    assert NVIDIA.multiply_promoted(upload(job), 3 * job.atom.shape.k) is None
 
 
 def test_voltas_layouts_on_sums_that_any_chip_gets_exactly():

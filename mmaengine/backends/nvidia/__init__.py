@@ -72,6 +72,15 @@ class NvidiaBackend(Backend):
             pipeline.multiply(gpu, job, d)
         return d
 
+    def multiply_promoted(self, job: Job, every: int) -> Array | None:
+        """In one kernel, the job with each `every` of K started from zero and added in f32; None if it has none."""
+        atom, (batch, m, k), n = job.atom, job.a.shape, job.b.shape[2]
+        if atom.types[0] != "f32" or every % (4 * atom.shape.k) or pipeline.route(atom, batch, m, n, k):
+            return None
+        d = import_cupy("nvidia").ndarray((batch, m, n), "uint32")
+        pipeline.multiply(_current()[0], job, d, every)
+        return d
+
     def run_registers(self, atom: Atom, registers: Mapping[str, Array]) -> Array:
         """An operand in shared memory, as wgmma's B is, is given as (batch, rows, columns) codes."""
         cupy, kernel = import_cupy("nvidia"), _registers_kernel(_current()[0], atom)

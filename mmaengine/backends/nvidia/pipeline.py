@@ -16,7 +16,7 @@ from .instruction import ENTRY, assembly, fragments, kernel_source
 from .memory import VECTOR_BYTES, Launch, Matrices, describe, repack
 from .tensor_map import MAP_BYTES, tensor_map
 
-_ARGUMENTS = struct.Struct(f"={3 * MAP_BYTES}s10q48x")  # the kernel's struct, padded to the maps' alignment
+_ARGUMENTS = struct.Struct(f"={3 * MAP_BYTES}s11q40x")  # the kernel's struct, padded to the maps' alignment
 _INDEX_LIMIT = 2**31 - 1024  # the copy engine's coordinates have 32 bits
 
 
@@ -49,6 +49,7 @@ class Variant(NamedTuple):
     d_run: int = 2
     boxed: bool = True  # D's rows are aligned, so the copy engine can store it
     flipped: bool = False  # A and B have changed places, and C and D are transposed
+    promotes: bool = False  # parts of K start from zero and are added to the total in f32
 
 
 class Stored(NamedTuple):
@@ -100,8 +101,9 @@ def _kernel(gpu: Gpu, atom: Atom, plan: Plan, variant: Variant) -> Kernel:
     return Kernel(source(atom, plan, variant), ENTRY, target=gpu.target, shared_bytes=plan.shared_bytes)
 
 
-def choose_plan(processors: int, batch: int, m: int, n: int) -> Plan:
-    return min(PLANS, key=lambda plan: -(-plan.tiles(batch, m, n) // processors) * plan.cost)
+def choose_plan(processors: int, batch: int, m: int, n: int, promotes: bool) -> Plan:
+    plans = PLANS[1:] if promotes else PLANS  # two accumulators of the widest do not fit in the registers
+    return min(plans, key=lambda plan: -(-plan.tiles(batch, m, n) // processors) * plan.cost)
 
 
 def _as_stored(x: Matrices, may_transpose: bool) -> Stored | None:
@@ -127,7 +129,9 @@ def _arrange(a: Matrices, b: Matrices) -> tuple[Stored | None, Stored | None, bo
 
 
 @lru_cache(maxsize=1024)
-def _prepare(gpu: Gpu, atom: Atom, a: Stored, b: Stored, c: Matrices | None, d: Matrices, k: int, flip: bool) -> Launch:
+def _prepare(
+    gpu: Gpu, atom: Atom, a: Stored, b: Stored, c: Matrices | None, d: Matrices, k: int, flip: bool, every: int
+) -> Launch:
     batch, m, n = d.batch, d.rows, d.columns
     boxed, d_run = not flip and n * d.size % VECTOR_BYTES == 0, 1 if flip or n % 2 else 2
     if flip:
@@ -135,15 +139,17 @@ def _prepare(gpu: Gpu, atom: Atom, a: Stored, b: Stored, c: Matrices | None, d: 
     maps = b"".join(tensor_map(gpu, x, 64 if k_major else 128 // x.size) for x, k_major in (a, b))
     if boxed:
         maps += tensor_map(gpu, d._replace(row_stride=n), 16)
-    plan = choose_plan(gpu.processors, batch, m, n)
-    variant = Variant(a.k_major, b.k_major, c.run(True, d_run) if c else 0, d_run, boxed, flip)
+    plan = choose_plan(gpu.processors, batch, m, n, every > 0)
+    variant = Variant(a.k_major, b.k_major, c.run(True, d_run) if c else 0, d_run, boxed, flip, every > 0)
     batched = (int(x.matrices.batch_stride > 0) for x in (a, b))
-    arguments = _ARGUMENTS.pack(maps, d.address, *(c[:3] if c else (0, 0, 0)), *batched, batch, m, n, k)
+    arguments = _ARGUMENTS.pack(
+        maps, d.address, *(c[:3] if c else (0, 0, 0)), *batched, batch, m, n, k, every // atom.shape.k
+    )
     grid, block = (min(plan.tiles(batch, m, n), gpu.processors),), (128 * (plan.consumers + 1),)
     return partial(_kernel(gpu, atom, plan, variant), grid, block, np.frombuffer(arguments, f"V{len(arguments)}"))
 
 
-def multiply(gpu: Gpu, job: Job, d: Array) -> None:
+def multiply(gpu: Gpu, job: Job, d: Array, promote_every: int = 0) -> None:
     a, b, c = describe(job.a), describe(job.b, transposed=True), None if job.c is None else describe(job.c)
     first, second, flip = _arrange(a, b)
     copies: list[Array] = []
@@ -151,4 +157,4 @@ def multiply(gpu: Gpu, job: Job, d: Array) -> None:
     second = second or Stored(repack(gpu, b, copies), k_major=True)
     if c and c.column_stride != 1 and c.columns > 1:
         c = repack(gpu, c, copies)
-    _prepare(gpu, job.atom, first, second, c, describe(d), a.columns, flip)()
+    _prepare(gpu, job.atom, first, second, c, describe(d), a.columns, flip, promote_every)()
