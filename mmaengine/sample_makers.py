@@ -297,8 +297,8 @@ class FloatMaker(_Maker):
         def whole(role: str, width: int, present: Array = True) -> tuple[Array, int]:
             """Whole multiples of a power of two, below 2^width times it, and that power."""
             fmt, shape = self.formats[role], self.shapes[role]
-            width = max(1, min(width, fmt.max_exponent - fmt.min_exponent))
-            unit = min(max(-(width // 2), fmt.min_exponent), fmt.max_exponent - width)
+            width = max(1, min(width, fmt.max_exponent - fmt.min_exponent + 1))
+            unit = min(max(-(width // 2), fmt.min_exponent), fmt.max_exponent - width + 1)
             powers = self.between(shape, 0, width - 1)
             dropped = np.maximum(fmt.fraction_bits - powers, 0).astype(fmt.code_dtype)
             fractions = (self.random(shape, fmt.code_dtype) & ((1 << fmt.fraction_bits) - 1)) >> dropped << dropped

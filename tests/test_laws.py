@@ -71,6 +71,7 @@ def test_a_card_may_differ_from_an_assumed_model():
         (BF16, [True, True, False, False]),
         ("SM80_16x8x32_S32S8U8S32", [True, True, True, True]),
         ("SM80_16x8x64_S32S4S4S32_SATURATE", [True, True, False, True]),
+        ("SM80_16x8x32_S32U8U8S32_SATURATE", [True, True, True, True]),
         ("SM80_8x8x4_F64F64F64F64", [True, True, False, False]),
         ("SM89_16x8x16_F16E4M3E5M2F16", [True, True, False, False]),
         ("SM70_8x8x4_F32F16F16F16", [True, True, None, False]),

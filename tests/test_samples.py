@@ -122,7 +122,7 @@ def cannot_show(atom, name, value):
     return (name, value) == ("sum_bits", 33)  # the total is cut to 31 bits, and can lose only one by cancelling
 
 
-@pytest.mark.parametrize("atom", [atom for atom in ONE_FOR_EACH_MODEL if atom.vendor != "intel"], ids=label)
+@pytest.mark.parametrize("atom", ONE_FOR_EACH_MODEL, ids=label)
 def test_a_change_of_any_one_parameter_shows(atom):
     @cache
     def case(seed):

@@ -15,7 +15,7 @@ from ..formats import FloatFormat
 from ..progress import track
 from .common import Json, print_json
 
-Pattern = Annotated[str | None, typer.Option("--atom", help="A name, part of one, or a pattern such as 'SM80_*BF16*'.")]
+Pattern = Annotated[str | None, typer.Option("--atom", help="A name, part of one, or a pattern such as `SM80_*BF16*`.")]
 Seed = Annotated[int, typer.Option(help="Another seed gives other inputs.")]
 Outputs = Annotated[
     float | None, typer.Option(help="The least number of outputs, such as 1e9, shared among the atoms.")

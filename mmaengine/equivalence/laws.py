@@ -33,10 +33,15 @@ def check_laws(
     """Transposition, distinct values in every lane, and associativity of sums and of products."""
     bound, runner = plan(atom, arch, backend, "numpy")
     model, seed = bound.arithmetic.model, check_seed(seed)
+    can_fall = bound.arithmetic.a.signed or bound.arithmetic.b.signed  # a sum that only rises is clamped alike
     laws: list[tuple[str, Callable[[Atom, Backend, int], Outcome], bool]] = [
         ("(AB + C)' = B'A' + C'", _transposition, True),
         ("Distinct values in every lane reach their places", _distinct_values, True),
-        ("(P + C) + Q = P + (C + Q)", _sums_associate, isinstance(model, Integer) and not model.saturate),
+        (
+            "(P + C) + Q = P + (C + Q)",
+            _sums_associate,
+            isinstance(model, Integer) and not (model.saturate and can_fall),
+        ),
         ("(XY)Z = X(YZ)", _products_associate, isinstance(model, Integer)),
     ]
     items = []
@@ -204,7 +209,7 @@ def _products_associate(atom: Atom, backend: Backend, seed: int) -> Outcome:
         _multiply(atom, backend, x, _multiply(atom, backend, y, z)),
     )
     if np.array_equal(left, right):
-        return True, f"Equal for {x.size} triples."
+        return None, f"These formats round {x.size} triples alike, which proves nothing."
     values = [float(each.flat[np.argmax(left != right)]) for each in (x, y, z, left, right)]
     return False, "X = {}, Y = {}, Z = {} give {} against {}, as inner products are rounded to operands.".format(
         *values

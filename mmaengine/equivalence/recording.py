@@ -23,7 +23,7 @@ from .report import Report, Row, counted
 from .selection import Atoms, choose_atoms, in_parallel, representatives, source_of, usable_backends
 from .verification import check_outputs, check_seed, seed_of
 
-DEFAULT_BYTES = 2_900_000  # of codes, before they are compressed
+DEFAULT_BYTES = 3_600_000  # of codes, which compress to under three quarters of that
 _FLOAT_SHARE = 4  # times an integer atom's
 _LARGEST_TILE = 256  # outputs: of a larger atom a corner is recorded, which leaves room for more kinds of input
 _MOST_SHOWN = 5

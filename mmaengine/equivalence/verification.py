@@ -21,7 +21,7 @@ from .selection import Atoms, Backends, choose_atoms, describe, in_parallel, rep
 Against = Literal["reference", "cpu"]
 
 DEFAULT_OUTPUTS = 1 << 15  # for each atom
-MAX_OUTPUTS = 10**12
+MAX_OUTPUTS = 10**11
 _AT_ONCE = 1 << 21
 _REFERENCE_WORK = 1 << 28  # multiply-adds that `reference` does in a few seconds
 _REFERENCE_SHARE = 1 << 13  # outputs of each task
