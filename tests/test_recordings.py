@@ -1,7 +1,6 @@
 import io
 import json
 import random
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -34,9 +33,6 @@ def test_shipped_recordings_equal_the_models(path):
 
 
 def test_the_h100_recording_covers_all_that_is_called_measured():
-    history = ["git", "log", "-1", "--format=%h", "--", str(H100)]
-    if not H100.exists() and not subprocess.run(history, cwd=H100.parents[1], capture_output=True).stdout:
-        pytest.skip("The recording has not been committed yet")
     header = read_recording(H100).header
     recorded = kinds_of(get_atom(case.atom, header.arch) for case in header.cases)
     assert "H100" in header.device
