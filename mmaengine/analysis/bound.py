@@ -1,7 +1,6 @@
 """A proven bound on each output's distance from the exact result. docs/tolerances.md has the derivation."""
 
 import math
-from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,10 +15,10 @@ from ..formats import F32, F64, FloatFormat, Format
 from .losses import Loss, narrowest_sum, period_loss, rounding_loss
 from .problem import Problem, Side, loaded, values_of
 from .sides import posed
+from .tiles import Tile, for_each_tile
 
 Order = Literal["stated", "any"]
 
-_OUTPUTS_AT_ONCE = 1 << 20
 _LONGEST_IN_FLOAT32 = 1 << 16  # beyond this K, the sums made here would be too rough
 
 
@@ -60,58 +59,72 @@ class _Operands(NamedTuple):
     a_sizes: Array
     b_sizes: Array
 
-    def tile(self, entries: slice, rows: slice, columns: slice) -> "_Operands":
-        a, b = (entries, rows), (entries, slice(None), columns)
-        return _Operands(self.a[a], self.b[b], self.c[entries, rows, columns], self.a_sizes[a], self.b_sizes[b])
-
 
 def bound_of(problem: Problem, side: Side, order: str = "stated") -> Array:
     """`error_bound`, shaped (batch, m, n)."""
     if order not in ("stated", "any"):
         raise ArgumentError(f"order is {order!r}; expected 'stated' or 'any'.")
     job, unit, parts = problem.job(side), side.atom.arithmetic, side.parts(problem.k)
-    if not all(problem.outputs):
-        return np.zeros(problem.outputs)
-    with np.errstate(all="ignore"):
-        (a, a_sizes), (b, b_sizes) = (_load(job, role) for role in "ab")
-        c = np.zeros(problem.outputs) if job.c is None else values_of(unit.c, job.c)
-        seen, given = _Operands(a, b, c, a_sizes, b_sizes), [problem.factor(job, role) for role in "ab"]
+    (a, a_sizes), (b, b_sizes) = (_load(job, role) for role in "ab")
+    c = np.broadcast_to(0.0, problem.outputs) if job.c is None else values_of(unit.c, job.c)
+    keeps = getattr(unit.model, "input_subnormals", "keep") == "keep"
+    given = None
+    if not (keeps and all(problem.is_exact(side.atom, name) for name in "abc")):
+        given = (problem.factor(job, "a", a.dtype), problem.factor(job, "b", b.dtype), problem.given("c"))
         if order == "any":
-            bound = _in_any_order(job, seen, *given, problem.given("c"))
-        else:
-            bound = _conversion_error(seen, *given, problem.given("c"))
-            for tile in _tiles(*problem.outputs):
-                bound[tile] += _in_stated_order(unit, seen.tile(*tile), parts)
-        bound *= 1 + (problem.k + 1000) * 8 * F64.eps
-    bound[np.isnan(bound)] = np.inf
+            a_sizes, b_sizes = _widened(job, "a", a, a_sizes, given[0]), _widened(job, "b", b, b_sizes, given[1])
+    bound = np.empty(problem.outputs)
+
+    def work(tile: Tile) -> None:
+        seen = _Operands(*tile.of(a, b, c), *tile.of(a_sizes, b_sizes, c)[:2])
+        moved = 0.0 if given is None else _conversion_error(seen, *tile.of(*given), signed=order == "stated")
+        error = _in_any_order(unit, seen, moved) if order == "any" else _in_stated_order(unit, seen, parts)
+        error = (error + moved) * (1 + (problem.k + 1000) * 8 * F64.eps)  # for the roundings made here
+        bound[tile] = np.fmin(error, np.inf)  # NaN too
+
+    for_each_tile(problem.outputs, work, "Bounding")
     return bound
 
 
 def _load(job: Job, role: str) -> tuple[Array, Array]:
-    values, exponents = loaded(job, role)
-    if job.a.shape[2] > _LONGEST_IN_FLOAT32:
-        values = values.astype(np.float64)
-    if not job.atom.arithmetic.model.aligns:
-        return values, abs(values)
-    return values, np.maximum(abs(values), np.ldexp(values.dtype.type(1), exponents.astype(np.int32)))
+    """An operand's values and sizes."""
+    codes, dtype = getattr(job, role), np.float64 if job.a.shape[2] > _LONGEST_IN_FLOAT32 else None
+    by_table = codes.itemsize <= 2 and codes.size >> 2 > 256**codes.itemsize and not job.atom.scale_block
+    every_code = {role: np.arange(256**codes.itemsize, dtype=codes.dtype)} if by_table else {}
+    values, exponents = loaded(job._replace(**every_code), role)
+    with np.errstate(all="ignore"):
+        values = np.asarray(values, dtype)
+        sizes = abs(values)
+        if job.atom.arithmetic.model.aligns:
+            np.maximum(sizes, np.ldexp(values.dtype.type(1), exponents.astype(np.int32)), out=sizes)
+    return (values[codes], sizes[codes]) if by_table else (values, sizes)
 
 
-def _tiles(batch: int, m: int, n: int) -> "product[tuple[slice, slice, slice]]":
-    columns = min(n, _OUTPUTS_AT_ONCE // min(m, 1024))
-    rows = min(m, _OUTPUTS_AT_ONCE // columns)
-    sizes = ((batch, _OUTPUTS_AT_ONCE // (rows * columns)), (m, rows), (n, columns))
-    entries, all_rows, all_columns = ([slice(at, at + size) for at in range(0, extent, size)] for extent, size in sizes)
-    return product(entries, all_rows, all_columns)
+def _widened(job: Job, role: str, seen: Array, sizes: Array, given: Array) -> Array:
+    """Sizes that also cover every conversion that moves no element further."""
+    vanished = (seen == 0) & (given != 0)
+    if vanished.any():  # a nearer conversion may give the smallest subnormal
+        smallest = 1 << getattr(job.atom.operands[role].format, "padding_bits", 0)
+        sizes = _load(job._replace(**{role: np.where(vanished, smallest, getattr(job, role))}), role)[1]
+    with np.errstate(all="ignore"):
+        return np.maximum(sizes, abs(given) + abs(seen - given))
 
 
-def _conversion_error(seen: _Operands, a: Array, b: Array, c: Array) -> Array:
-    """How far converting and flushing the operands moves the exact result."""
-    shift, slack = seen.c - c, 0.0
-    if not (np.array_equal(seen.a, a) and np.array_equal(seen.b, b)):
-        for left, right in ((seen.a - a, seen.b), (a, seen.b - b)):
-            shift += left @ right
-            slack += abs(left).sum(-1, keepdims=True) * abs(right).max(-2, keepdims=True) + F64.smallest_normal
-        slack = (slack + abs(seen.c - c)) * ((a.shape[-1] + 4) * F64.eps)
+def _conversion_error(seen: _Operands, a: Array, b: Array, c: Array, signed: bool) -> Array:
+    """How far converting and flushing the operands moves the exact result. Unless `signed`, nothing cancels."""
+    a_moved, b_moved, shift = seen.a - a, seen.b - b, seen.c - c
+    a_ks, b_ks = a_moved.any((0, 1)), b_moved.any((0, 2))  # flushing seldom touches many k
+    other_b = seen.b
+    if not signed:
+        a, a_moved, b_moved, shift = abs(a), abs(a_moved), abs(b_moved), abs(shift)
+        other_b = abs(b) + b_moved
+    slack = abs(shift) * (4 * F64.eps)
+    for left, right, ks in ((a_moved, other_b, a_ks), (a, b_moved, b_ks)):
+        if ks.any():
+            left, right = (left, right) if ks.all() else (left[..., ks], right[:, ks])
+            part = left @ right
+            size = abs(left).sum(-1, keepdims=True) * abs(right).max(-2, keepdims=True) if signed else part
+            shift, slack = shift + part, slack + _slack(size.astype(np.float64), left.shape[-1] + 2, part.dtype)
     return abs(shift) + slack
 
 
@@ -177,22 +190,12 @@ def _chain(unit: Arithmetic, x: _Operands, ks: slice, start: Array) -> tuple[Arr
     return total, slack, _unless_overflowing(bound * _growth(loss, periods), peak, narrowest_sum(unit))
 
 
-def _in_any_order(job: Job, seen: _Operands, a: Array, b: Array, c: Array) -> Array:
-    unit, k = job.atom.arithmetic, a.shape[-1]
-    moved, sizes = abs(seen.c - c), [seen.a_sizes, seen.b_sizes]
-    if not (np.array_equal(seen.a, a) and np.array_equal(seen.b, b)):
-        a_moved, b_moved = abs(seen.a - a), abs(seen.b - b)
-        moved += a_moved @ (abs(b) + b_moved) + abs(a) @ b_moved + k * F64.smallest_subnormal
-        for at, (role, given, gap) in enumerate((("a", a, a_moved), ("b", b, b_moved))):
-            # What this conversion makes zero, a nearer one may make the smallest subnormal.
-            codes, smallest = getattr(job, role), 1 << getattr(getattr(unit, role), "padding_bits", 0)
-            codes = np.where((sizes[at] == 0) & (gap != 0), smallest, codes)
-            sizes[at] = np.maximum(_load(job._replace(**{role: codes}), role)[1], abs(given) + gap)
-    size = _sizes(*sizes) + abs(c) + abs(seen.c - c)
+def _in_any_order(unit: Arithmetic, x: _Operands, moved: Array) -> Array:
+    k, size = x.a.shape[-1], _sizes(x.a_sizes, x.b_sizes) + abs(x.c)
     # No sum of some of the terms exceeds that of all the positive ones, or all the negative ones.
-    peak = (abs(seen.a @ seen.b + seen.c) + size) / 2 + 2 * moved + _slack(size, k + 1, seen.a.dtype)
+    peak = (abs(x.a @ x.b + x.c) + size) / 2 + 2 * moved + _slack(size, k + 1, x.a.dtype)
     if not isinstance(unit.d, FloatFormat):
-        return _unless_overflowing(moved, peak, unit.d)
+        return _unless_overflowing(np.zeros(peak.shape), peak, unit.d)
     instructions = max(unit.padded(k) // unit.k, 1)
     last, plain = rounding_loss(unit.d), rounding_loss(F64 if unit.d == F64 else F32)
     ways = (
@@ -205,4 +208,4 @@ def _in_any_order(job: Job, seen: _Operands, a: Array, b: Array, c: Array) -> Ar
         absolute = sum(loss.absolute * count for loss, count in operations)
         growth = math.prod(_growth(*operation) for operation in operations)
         bounds.append((rate * peak + operations[0][0].of_products * size + absolute) * growth)
-    return _unless_overflowing(np.maximum(*bounds) + moved, peak, narrowest_sum(unit))
+    return _unless_overflowing(np.maximum(*bounds), peak, narrowest_sum(unit))

@@ -186,7 +186,7 @@ def _conversion(dot: Problem, side: Side) -> str:
         given, seen = dot.given(name).ravel(), values_of(fmt, dot.codes(side, name)).ravel()
         if (moved := distance(given, seen)).any():
             at = moved.argmax()
-            before, after = (number(x[at], 17 if np.float32(given[at]) != given[at] else 9) for x in (given, seen))
+            before, after = (number(x[at], 17 if fmt.bits >= 32 and fmt.name != "tf32" else 9) for x in (given, seen))
             return f"{how_converted(side, name, given[at])}, so {before} becomes {after}"
     return f"takes the inputs as they are, in {side.atom.types[1]}"
 
@@ -278,7 +278,7 @@ def _schedule(dot: Problem, side: Side) -> str:
         return "passes one accumulator through all of K"
     cuts = [f"every {side.promote_every} k"] * bool(side.promote_every)
     cuts += [f"for each of {side.split_k} parts of K" if side.split_k != 1 else "for the products"] * bool(side.split_k)
-    return f"starts a fresh accumulator {listed(cuts)}, and adds those in f32"
+    return f"starts a fresh accumulator {listed(cuts)}, and adds those{' to C' * ('c' in dot.held)} in f32"
 
 
 def _bits(dot: Problem, side: Side) -> str:

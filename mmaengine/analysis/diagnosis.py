@@ -57,12 +57,13 @@ class Check:
         if not unlike.any():
             return None
         worst = np.argmax(np.where(unlike, distance(self.actual.values, self.expected.values), -1))
-        headline = f"{counted(int(unlike.sum()), unlike.size, 'output')} differ from {self.side}'s bits."
-        if not (beyond := self.beyond("stated")).any():
-            verdict = "All are within the proven bound, so this looks like other arithmetic, not a fault."
-        else:
-            verdict = f"{beyond.sum():,} are outside the proven bound too."
-        return self._message([headline, verdict], int(worst), "stated")
+        headline = f"The bits differ from {self.side}'s in {counted(int(unlike.sum()), unlike.size, 'output')}."
+        verdict = []
+        if (beyond := self.beyond("stated")).any():
+            verdict = [f"The error exceeds the proven bound in {beyond.sum():,}."]
+        elif np.isfinite(self.bound("stated")[unlike]).all():
+            verdict = ["Every error is within the proven bound, as it would be with other arithmetic."]
+        return self._message([headline, *verdict], int(worst), "stated")
 
     def bound_failure(self, order: str) -> str | None:
         beyond = self.beyond(order)
@@ -72,7 +73,7 @@ class Check:
         with np.errstate(all="ignore"):
             excess = np.nan_to_num(abs(self.truth.error_of(self.actual.values)) / self.bound(order), nan=np.inf)
         many, whose = counted(int(beyond.sum()), beyond.size, "output"), f"{self.side}'s bound"
-        sentences = [f"{many} are further from the exact result than {whose}{' for any order' * (order == 'any')}."]
+        sentences = [f"The error exceeds {whose}{' for any order' * (order == 'any')} in {many}."]
         if order != "any" and not self.beyond("any").any():
             sentences.append('All are within the looser bound of order="any".')
         return self._message(sentences, int(np.argmax(np.where(beyond, excess, -1))), order)
@@ -121,6 +122,8 @@ class Check:
 
     def _other_arithmetic(self, worst: int) -> list[list[str]]:
         found = search(self.problem, self.actual, families_like(self.side.atom))
+        if not found and found.best.side == self.side:
+            return [["No other architecture, input rounding or schedule comes nearer."]]
         if not found:
             return [str(replace(found, nearest=found.nearest[:1])).splitlines()]
         best = min(found.matches, key=lambda match: self.side.atom.arch not in match.archs)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from .problem import Problem, Side, differ, distance, multiply, values_of
 from .trace import draw, trace
 from .words import literal, number
 
-_CHECKPOINTS = 64  # prefixes of K that are tried at each level of the search
+_ONE_BY_ONE = 512  # instructions; beyond them, a difference that closes again may be missed
+_CHECKPOINTS = 8  # prefixes of K that are tried at each level of a search
+_MOST_PAIRED = 32  # among up to this many terms, every pair is tried
 _MOST_TRIES = 400  # for shrinking a long dot product
 
 
@@ -121,7 +124,9 @@ def find_divergence(dot: Problem, sides: Sides) -> Divergence:
     def jump(start: int, stop: int) -> float:
         return 0 if apart(start) == apart(stop) else apart(stop) - apart(start)
 
-    first = _search(count, lambda start, stop: after(stop)[0])
+    first = next((at for at in range(min(count, _ONE_BY_ONE)) if after(at + 1)[0]), None)
+    if first is None:
+        first = _search(count, lambda start, stop: after(stop)[0])
     largest, examined = _search(count, jump), first
     if apart(count) == 0:  # the two differ only in the bits of a NaN or a zero
         examined = _search(count, lambda start, stop: after(stop)[0] and apart(stop) == 0)
@@ -130,7 +135,7 @@ def find_divergence(dot: Problem, sides: Sides) -> Divergence:
     spans = {at: range(at * width, min((at + 1) * width, dot.k)) for at in (examined, first)}
     plain = tuple(replace(side, promote_every=None, split_k=None) for side in sides)
     for ks in spans.values():
-        for side in sides:
+        for side in sorted(sides, key=lambda side: side.result.bits):  # so that both can hold its running sum
             whole = Example(_window(dot, side, ks), plain, tuple(ks))
             if _differs(whole.dot, plain):
                 minimal, causes = _blame_arithmetic(whole)
@@ -194,7 +199,17 @@ def _blame_arithmetic(whole: Example) -> tuple[Example, list[Cause]]:
 
 
 def _shrink(example: Example, holds: Callable[[Problem], bool]) -> Example:
-    """Drop terms while `holds` stays true. Those that remain keep their values, so users can find them in their data."""
+    """Few terms for which `holds` is true. They keep their values, so that users can find them in their data."""
+    small, everything = _drop_terms(example, holds), range(example.dot.k)
+    if np.count_nonzero(small.dot.given("a")) > 2 and example.dot.k <= _MOST_PAIRED:
+        for kept in (*combinations(everything, 1), *combinations(everything, 2)):
+            for pair in _without_terms(example, [at for at in everything if at not in kept])[-1:]:
+                if holds(pair.dot):
+                    return _drop_terms(pair, holds)
+    return small
+
+
+def _drop_terms(example: Example, holds: Callable[[Problem], bool]) -> Example:
     tries, improved = 0, True
     while improved and tries < _MOST_TRIES:
         improved, size = False, 1 << (example.dot.k - 1).bit_length()

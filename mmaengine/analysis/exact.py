@@ -11,6 +11,7 @@ from ..backends.base import Array
 from ..formats import FloatFormat
 from ..primitives import two_sum
 from .problem import Problem
+from .tiles import Tile, for_each_tile
 
 _SPARE_BITS = 24  # beyond the result's precision
 
@@ -36,17 +37,26 @@ def truth_of(problem: Problem, job: Job) -> Truth:
 
 def exact_gemm(a: Array, b: Array, c: Array, bits: int) -> Truth:
     """However the terms cancel, each output is right to `bits` bits."""
-    with np.errstate(all="ignore"):
-        products = abs(a) @ abs(b)
-        size = products + abs(c)
-        if np.isfinite(size).all():
-            return Truth(*_sum_by_digits(a, b, c, bits, products != 0), size)
-        finite = [np.where(np.isfinite(x), x, 0) for x in (a, b, c)]
-        high, low = _sum_by_digits(finite[0], finite[1], finite[2], bits, products > 0)
-        a, b, c = (np.where(np.isfinite(x), np.sign(x), x) for x in (a, b, c))
-        special = a @ b + c
-        high = np.where(np.isfinite(special), high, special)
-        return Truth(high, np.where(np.isfinite(high), low, 0), size)
+    truth = Truth(*np.empty((3, *c.shape)))
+
+    def work(tile: Tile) -> None:
+        truth.high[tile], truth.low[tile], truth.size[tile] = _exact_tile(*tile.of(a, b, c), bits)
+
+    for_each_tile(c.shape, work, "Summing exactly", side=512)  # each tile cuts its operands into digits anew
+    return truth
+
+
+def _exact_tile(a: Array, b: Array, c: Array, bits: int) -> Truth:
+    products = abs(a) @ abs(b)
+    size = products + abs(c)
+    if np.isfinite(size).all():
+        return Truth(*_sum_by_digits(a, b, c, bits, products > 0), size)
+    finite = [np.where(np.isfinite(x), x, 0) for x in (a, b, c)]
+    high, low = _sum_by_digits(finite[0], finite[1], finite[2], bits, products > 0)
+    a, b, c = (np.where(np.isfinite(x), np.sign(x), x) for x in (a, b, c))
+    special = a @ b + c
+    high = np.where(np.isfinite(special), high, special)
+    return Truth(high, np.where(np.isfinite(high), low, 0), size)
 
 
 def _digits(rest: Array, top: Array, width: int) -> Iterator[Array]:

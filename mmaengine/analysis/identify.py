@@ -47,7 +47,7 @@ def identify(
         try:
             problem = Problem.of(atoms[0], given, lenient=True)
             families.append(atoms)
-        except ArgumentError as error:  # scales for another block size
+        except (ArgumentError, UnsupportedError) as error:  # such as scales for another block size
             refusal = error
     if not families:
         where = "No architecture" if archs is None else f"None of {', '.join(archs)}"
@@ -96,17 +96,18 @@ def families_like(atom: Atom) -> list[tuple[Atom, ...]]:
     """Every arithmetic for this atom's operands."""
     types = [(name, SIBLINGS.get(name, name), *["f32", "tf32"] * name.endswith("f32")) for name in atom.types[1:3]]
     families = _distinct_arithmetic(types, None, bool(atom.scale_block))
-    return [atoms for atoms in families if atoms[0].scale_block == atom.scale_block]
+    return [x for x in families if x[0].scale_block == atom.scale_block and x[0].types[0] == x[0].types[3]]
 
 
 def _roundings(problem: Problem, atom: Atom) -> list[str | None]:
     """Those that give different operands."""
-    distinct: dict[bytes, str | None] = {}
-    sample = problem.take(slice(1), slice(64), slice(64))
+    distinct: dict[int, str | None] = {}
+    if all(problem.is_exact(atom, role) for role in "ab"):
+        return [None]
     for rounding in (None, "nearest_even", "nearest_away", "toward_zero"):
         side = Side(atom, rounding)
-        operands = [values_of(atom.operands[role].format, sample.codes(side, role)) for role in "ab"]
-        distinct.setdefault(b"".join(values.tobytes() for values in operands), rounding)
+        operands = [values_of(atom.operands[role].format, problem.codes(side, role)) for role in "ab"]
+        distinct.setdefault(hash(tuple(values.tobytes() for values in operands)), rounding)
     return list(distinct.values())
 
 

@@ -13,7 +13,7 @@ from ..atom import Atom
 from ..backends import Job, get_backend
 from ..backends.base import Array
 from ..codec import decode
-from ..conversion import recode, rounding_named
+from ..conversion import format_of, recode, rounding_named
 from ..errors import ArgumentError, OperandTypeError
 from ..formats import FloatFormat, Format, IntFormat
 from ..operands import as_codes
@@ -140,6 +140,11 @@ class Problem:
             overflow: Any = "ieee" if fmt.has_nan else "saturate"
             return recode(self.held[name], fmt, rounding or "nearest_even", overflow, name).codes
 
+    def is_exact(self, atom: Atom, name: str) -> bool:
+        """Whether an operand's dtype alone shows that converting it changes nothing."""
+        fmt = atom.operands[name].format
+        return name not in self.held or format_of(self.held[name].dtype) == fmt
+
     def job(self, side: Side) -> Job:
         return Job(side.atom, **{name: self.codes(side, name) for name in self.held})
 
@@ -150,11 +155,12 @@ class Problem:
         c = Held(self.codes(side, "c"), side.atom.operands["c"].format.dtype, "numpy") if "c" in self.held else None
         return copy_of_c(side.atom, c, self.outputs).codes
 
-    def factor(self, job: Job, role: str) -> Array:
-        """A or B as given, times its scales: a factor of the exact result."""
-        scales = scales_by_k(job, role)
+    def factor(self, job: Job, role: str, dtype: Any = np.float64) -> Array:
+        """A or B as given, times its scales: a factor of the exact result. It has `dtype` if that can hold it."""
+        scales, held = scales_by_k(job, role), self.held[role]
+        fits = scales is None and isinstance(format_of(held.dtype), FloatFormat) and held.dtype.itemsize <= 4
         with np.errstate(invalid="ignore"):
-            values = self.given(role)
+            values = held.codes.view(held.dtype).astype(dtype if fits else np.float64, copy=False)
             return values if scales is None else values * values_of(job.atom.operands["scale_a"].format, scales)
 
 

@@ -22,7 +22,7 @@ def literal(value: float) -> str:
     if not math.isfinite(value):
         return f'float("{value}")'
     fraction, exponent = math.frexp(value)
-    scaled = f"{2 * fraction} * 2**{exponent - 1}".replace("1.0 * ", "")
+    scaled = f"{2 * fraction} * 2.0**{exponent - 1}".replace("1.0 * ", "")
     return repr(value) if len(repr(value)) <= max(len(scaled), 12) or abs(exponent) < 8 else scaled
 
 
@@ -37,7 +37,7 @@ def for_json(value: Any) -> Any:
 
 def number(value: float, digits: int = 9) -> str:
     """Nine digits tell any two float32s apart."""
-    return f"{value:.0f}" if value % 1 == 0 and abs(value) < 1e12 else f"{value:.{digits}g}"
+    return f"{value:.0f}" if float(value).is_integer() and abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def counted(count: int, total: int, noun: str) -> str:
