@@ -10,7 +10,7 @@ from functools import partial
 import cupy
 import torch
 
-from mmaengine import from_bits, gemm, get_atom, mma, to_bits
+from mmaengine import gemm, get_atom, get_format, mma
 
 Row = tuple[str, float, float, str, float | None]  # work, our rate, the peer's, unit, least ratio wanted
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "tf32": torch.float32, "e4m3": torch.float8_e4m3fn}
@@ -47,6 +47,12 @@ def random(type_name: str, *shape: int) -> torch.Tensor:
     return torch.randn(shape, device="cuda").to(DTYPES[type_name])
 
 
+def cupy_view(tensor: torch.Tensor, type_name: str) -> cupy.ndarray:
+    """The same memory and strides. DLPack cannot carry every float type, so they travel as integers."""
+    fmt = get_format(type_name)
+    return cupy.from_dlpack(tensor.view(getattr(torch, fmt.code_dtype.name))).view(fmt.dtype)
+
+
 def tile_row(name: str, power: int) -> Row:
     atom = get_atom(name, "sm90")
     (m, n, k), (_, a_type, b_type, c_type), tiles = atom.shape, atom.types, 1 << power
@@ -71,7 +77,7 @@ def gemm_row(
     *batch, m, n, k = size
     a = random(type_name, *batch, k, m).mT if "A" in transposed else random(type_name, *batch, m, k)
     b = random(type_name, *batch, n, k).mT if "B" in transposed else random(type_name, *batch, k, n)
-    operands = (x if as_torch else from_bits(cupy.from_dlpack(to_bits(x, type_name)), type_name) for x in (a, b))
+    operands = (x if as_torch else cupy_view(x, type_name) for x in (a, b))
     ours, peer = seconds(partial(gemm, *operands, backend="nvidia"), cublas(a, b))
     work = f"gemm {'x'.join(map(str, size))} {type_name}{f', {transposed} transposed' * bool(transposed)}"
     operations = 2 * a.numel() * n / 1e12
@@ -84,6 +90,16 @@ def gemm_row(
     )
 
 
+def promoted_row() -> Row:
+    a, b, one = random("e4m3", 4096, 4096), random("e4m3", 4096, 4096).T, torch.ones((), device="cuda")
+    ours, peer = seconds(
+        lambda: gemm(a, b, backend="nvidia", promote_every=128),
+        lambda: torch._scaled_mm(a, b, one, one, out_dtype=torch.float32),
+    )
+    work = "gemm 4096x4096x4096 e4m3, B transposed, promoted every 128, against cuBLAS"
+    return work, 2 * 4096**3 / ours / 1e12, 2 * 4096**3 / peer / 1e12, "TFLOP/s", None
+
+
 def rows() -> Iterator[Row]:
     torch.backends.cuda.matmul.allow_tf32 = True
     for name, power in TILE_ATOMS.items():
@@ -93,6 +109,7 @@ def rows() -> Iterator[Row]:
             yield gemm_row(type_name, 4096, 4096, 4096, transposed=transposed, target=0.85)
     for type_name in ("bf16", "e4m3"):
         yield gemm_row(type_name, 4096, 4096, 4096, transposed="B", target=0.85, as_torch=True)
+    yield promoted_row()
     yield gemm_row("bf16", 4096, 4096, 4096, transposed="A")
     yield gemm_row("bf16", 8192, 8192, 8192)
     yield gemm_row("bf16", 1024, 1024, 1024)
