@@ -105,7 +105,7 @@ def _multiply(
     codes = {name: stack(move(x.codes, x.memory, backend), memory, batch, extents[name]) for name, x in held.items()}
     job = Job(atom, **codes)
     d = backend.multiply(job) if parts is None else multiply_in_parts(backend, job, parts)
-    return deliver(Held(d if len(batch) == 1 else d.reshape(shape), fmt.dtype, memory), fmt, home)
+    return deliver(Held(d.reshape(shape), fmt.dtype, memory), fmt, home)
 
 
 def copy_of_c(atom: Atom, c: Held | None, shape: tuple[int, ...]) -> Held:

@@ -60,4 +60,4 @@ def stack(codes: Array, memory: Memory, batch: Shape, extents: tuple[int, int]) 
     """As (batch, rows, columns), without a copy where strides allow."""
     if codes.shape != batch + extents:
         codes = namespace(memory).broadcast_to(codes, batch + extents)
-    return codes if len(batch) == 1 else codes.reshape((math.prod(batch), *extents))
+    return codes[None] if not batch else codes if len(batch) == 1 else codes.reshape((math.prod(batch), *extents))

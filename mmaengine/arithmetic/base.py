@@ -160,7 +160,7 @@ class Arithmetic:
         self.model.check(self)
 
     def __hash__(self) -> int:
-        return hash((self.model, self.a.name, self.b.name, self.c.name, self.k))
+        return hash((self.model, self.a.name, self.b.name, self.k))
 
     @property
     def result(self) -> FloatFormat:

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..codec import leading_exponent
+from ..codec import NO_EXPONENT, leading_exponent
 from ..errors import SpecError
 from ..formats import F32, FloatFormat, Rounding
 from ..primitives import Values, bits_of, power_of_two
@@ -37,6 +37,11 @@ class Dot(FloatKind, frozen=True, kw_only=True):
         fits &= self._step_format(unit) == F32 or unit.result.fraction_bits <= 14  # so that underflow gives +0
         return fits and super().has_narrow_lanes(unit)
 
+    def term(self, unit: Arithmetic, fmt: FloatFormat, value: Values) -> Term:
+        """A NaN gets an exponent that stands out even beside a zero's, so a step finds it at no extra cost."""
+        value, exponent = super().term(unit, fmt, value)
+        return Term(value, np.where(value != value, -2 * NO_EXPONENT, exponent))
+
     def _limit(self, unit: Arithmetic) -> int:
         return unit.period * ((4 << self.alignment_bits) + 1) + (2 << self.leading_bits) + 1
 
@@ -57,9 +62,7 @@ class Dot(FloatKind, frozen=True, kw_only=True):
         total = np.where(c != c, bits_of(c) | (1 << 22), bits_of(total)).view(np.float32)
         plain = reduce(operator.add, (term.value for term in products(a, b))).astype(np.float32)
         total = lanes.set_nan(total, plain != plain, d, self.product_nan)
-        # Sizes add up to NaN only if one of them is.
-        sizes = [reduce(operator.add, (abs(term.value) for term in terms)).astype(np.float32) for terms in (a, b)]
-        return lanes.set_nan(total, (sizes[0] != sizes[0]) | (sizes[1] != sizes[1]), d, self.operand_nan)
+        return lanes.set_nan(total, lanes.top_exponent(products(a, b)) >= -NO_EXPONENT // 2, d, self.operand_nan)
 
     def _describe_ending(self, accumulator_flushes: bool) -> str:
         narrowing = f" Each step's f32 is narrowed {ROUNDING_WORDS[self.narrowing]}." if self.narrowing else ""

@@ -14,8 +14,8 @@ from .base import Array, Backend, Device, Job
 
 _WORK_AT_ONCE = 1 << 22  # multiply-adds that are worth handing to another thread
 _LONGEST_BLOCK = 1 << 31  # multiply-adds between two looks at Ctrl-C
-_ZERO = np.zeros(1, np.uint64)
-_NO_C = (_ZERO.ctypes.data, 0, 0, 0)
+_NO_C = np.broadcast_to(np.uint64(0), (2, 2, 2))  # with strides of 0, it is any shape and any type
+_ARGUMENTS = struct.Struct("14q")
 _local = threading.local()
 
 
@@ -35,27 +35,18 @@ class CpuBackend(Backend):
         (batch, m, k), n = job.a.shape, job.b.shape[2]
         rows, columns = _block_shape(batch, m, n, k)
         blocks = batch * -(-m // rows) * -(-n // columns)
-        d = np.empty((batch, m, n), unit.d.code_dtype)
-        needs_wide = np.full(blocks, not unit.has_narrow_lanes, np.uint8)
-        operands = [native.address(needs_wide), native.address(d), *_describe(job.a), *_describe(job.b)]
-        operands += _NO_C if job.c is None else _describe(job.c)
-        if unit.scale:
-            operands += (*_describe(job.scale_a), *_describe(job.scale_b))
-        depth, scratch = _sizes(unit)
-        small = (min(m, 2), 8 if n <= 8 else 16 if n <= 16 else 32)
+        d, flags = np.empty((batch, m, n), unit.d.code_dtype), np.zeros(blocks, np.uint8)
+        arrays = flags, d, job.a, job.b, _NO_C if job.c is None else job.c, job.scale_a, job.scale_b
+        size = (m > 1, 8 if n <= 8 else 16 if n <= 16 else 32)
+        kernel, depth, scratch = _kernel(unit, unit.has_narrow_lanes, *size)
 
         def work(first: int, last: int) -> None:
-            arguments = struct.pack(f"{7 + len(operands)}q", m, n, k, rows, columns, depth, _scratch(scratch), *operands)
-            if not unit.has_narrow_lanes or _kernel(unit, True, *small)(arguments, first, last):
-                _kernel(unit, False, *small)(arguments, first, last)
+            arguments = _ARGUMENTS.pack(m, n, k, rows, columns, depth, _scratch(scratch), *map(id, arrays))
+            if kernel(arguments, first, last):
+                _kernel(unit, False, *size)[0](arguments, first, last)
 
         native.share_out(work, blocks, -(-_WORK_AT_ONCE // (max(rows, 8) * max(columns, 8) * k)), "Multiplying")
         return d
-
-
-def _describe(codes: Array) -> tuple[int, int, int, int]:
-    size, (batch, row, column) = codes.itemsize, codes.strides
-    return native.address(codes), batch // size, row // size, column // size
 
 
 def _block_shape(batch: int, m: int, n: int, k: int) -> tuple[int, int]:
@@ -75,22 +66,18 @@ def _block_shape(batch: int, m: int, n: int, k: int) -> tuple[int, int]:
             down += 1
 
 
-@cache
-def _sizes(unit: Arithmetic) -> tuple[int, int]:
-    return depth_of(unit), scratch_bytes(unit)
-
-
 def _scratch(size: int) -> int:
     """The address of this thread's scratch memory, on a cache line."""
     if getattr(_local, "size", 0) < size:
         _local.memory = np.empty(size + 64, np.uint8)
-        _local.size, _local.address = size, -(-native.address(_local.memory) // 64) * 64
+        _local.size, _local.address = size, -(-_local.memory.ctypes.data // 64) * 64
     return _local.address
 
 
 @cache
-def _kernel(unit: Arithmetic, narrow: bool, rows: int, columns: int) -> native.Native:
-    return _compile(unit, narrow, _tile(unit, narrow, rows, columns))
+def _kernel(unit: Arithmetic, narrow: bool, many_rows: bool, columns: int) -> tuple[native.Native, int, int]:
+    """The machine code, how many k it decodes at once, and the bytes of scratch that it needs."""
+    return _compile(unit, narrow, _tile(unit, narrow, many_rows, columns)), depth_of(unit), scratch_bytes(unit)
 
 
 @cache
@@ -98,9 +85,9 @@ def _compile(unit: Arithmetic, narrow: bool, tile: Tile) -> native.Native:
     return native.compile_function(*GemmKernel(unit, narrow, tile).build())
 
 
-def _tile(unit: Arithmetic, narrow: bool, rows: int, columns: int) -> Tile:
+def _tile(unit: Arithmetic, narrow: bool, many_rows: bool, columns: int) -> Tile:
     per_register = native.vector_bytes() // np.dtype(unit.model.value_dtype(unit, narrow)).itemsize
     # Enough independent sums to hide latency. A step that aligns needs most of the registers for itself.
-    registers, across = (4, 4) if unit.model.aligns or not narrow else (8, 2)
+    registers, across = (8, 2) if narrow and not unit.model.aligns else (4 if narrow else 8, 4)
     lanes = min(max(8, across * per_register), columns)
-    return Tile(1 if rows == 1 else min(max(registers * per_register // lanes, 1), 4), lanes)
+    return Tile(min(max(registers * per_register // lanes, 1), 4) if many_rows else 1, lanes)

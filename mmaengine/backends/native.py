@@ -74,10 +74,6 @@ def compile_function(function: Function, result: Value) -> Native:
         return _SIGNATURE(engine.get_function_address("run"))
 
 
-def address(array: Any) -> int:
-    return array.ctypes.data
-
-
 def thread_count() -> int:
     given = os.environ.get("MMAENGINE_THREADS", "").strip()
     if not given:

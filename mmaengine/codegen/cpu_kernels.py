@@ -1,7 +1,7 @@
 """The CPU's kernels, built around any traced arithmetic. Vector lanes run across D's columns."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
 from ..arithmetic.lanes import CHECK_EVERY, exponent_range, ranges_fit
 from ..codec import NO_EXPONENT
+from ..recoding import Recoding, result_dtype
 from .llvm import Buffer, Function, Variable, across_lanes, rows_of, splat
 from .trace import Value, as_value
 
@@ -75,7 +76,7 @@ class _Range:
 class GemmKernel:
     """Computes blocks `first` to `last` of D.
 
-    A narrow kernel sets the flag of each block that it cannot do, and returns how many. A wide one does the flagged.
+    A narrow kernel sets the flag of each block that it cannot do, and returns how many. Its wide twin does the flagged.
     """
 
     def __init__(self, unit: Arithmetic, narrow: bool, tile: Tile) -> None:
@@ -83,11 +84,10 @@ class GemmKernel:
         self.unit, self.narrow, self.tile = unit, narrow, tile
         self.f = f = Function()
         self.m, self.n, self.k, self.block_rows, self.block_columns, self.depth = (f.argument() for _ in range(6))
-        scratch, self.flags, self.d = f.argument(), f.buffer(f.argument(), np.uint8), f.buffer(f.argument(), unit.d.code_dtype)
+        scratch, self.flags, self.d = f.argument(), f.array(np.uint8)[0], f.array(unit.d.code_dtype)[0]
         formats = [unit.a, unit.b, unit.c, *([unit.scale] * 2 if unit.scale else [])]
-        self.a, self.b, self.c, *self.scales = (
-            _Matrix(f.buffer(f.argument(), fmt.code_dtype), f.argument(), f.argument(), f.argument()) for fmt in formats
-        )
+        arrays = (f.array(fmt.code_dtype, 3) for fmt in formats)
+        self.a, self.b, self.c, *self.scales = (_Matrix(codes, *strides) for codes, strides in arrays)
         values = unit.model.value_dtype(unit, narrow)
         starts = np.cumsum([0, *_sections(unit)[:-1]]).tolist()
         dtypes = (values, np.int32, values, np.int16, unit.accumulator_dtype)
@@ -97,9 +97,10 @@ class GemmKernel:
 
     def build(self) -> tuple[Function, Value]:
         f = self.f
+        is_fallback = self.unit.has_narrow_lanes and not self.narrow
         failures = Variable(f, as_value(0, np.int64))
         across, down = (f.now((x + size - 1) // size) for x, size in ((self.n, self.block_columns), (self.m, self.block_rows)))
-        with f.loop(f.first, f.last) as block, f.when(self.flags.load(block) != int(self.narrow)):
+        with f.loop(f.first, f.last) as block, f.when(self.flags.load(block) == int(is_fallback)):
             self.entry = f.now(block // (across * down))
             self.top, self.left = f.now(block // across % down * self.block_rows), f.now(block % across * self.block_columns)
             self.rows = f.now(np.minimum(self.m - self.top, self.block_rows))
@@ -204,16 +205,16 @@ class GemmKernel:
 
 
 def elementwise_kernel(
-    function: Callable[..., tuple[Value, Value]], dtypes: Sequence[np.dtype[Any]], lanes: int
+    function: Recoding, dtypes: Sequence[np.dtype[Any]], lanes: int
 ) -> tuple[Function, Value]:
     """Applies `function` to elements `first` to `last` of contiguous arrays, and returns whether any was bad."""
     f = Function()
-    output, inputs = f.argument(), [f.buffer(f.argument(), dtype) for dtype in dtypes]
+    output, inputs = f.array(result_dtype(function, *dtypes))[0], [f.array(dtype)[0] for dtype in dtypes]
     any_bad = Variable(f, splat(as_value(False, bool), lanes))
     with f.loop(f.first, f.last, lanes) as at:
         # Spare lanes repeat an element, since any other filling might be bad.
         vectors = [x.gather(at, as_value(1, np.int64), f.last - at, lanes, fill=x.load(at)) for x in inputs]
         codes, bad = function(*vectors)
-        f.buffer(output, codes.dtype).store_first(at, codes, f.last - at, lanes)
+        output.store_first(at, codes, f.last - at, lanes)
         any_bad.set(any_bad.get() | bad)
     return f, across_lanes(any_bad.get(), "or").astype(np.int64)

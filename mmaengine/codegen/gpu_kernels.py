@@ -1,7 +1,7 @@
 """The GPU's kernels for models: traced arithmetic, set in the templates of backends/gpu."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
 from ..arithmetic.lanes import CHECK_EVERY, exponent_range, ranges_fit
 from ..codec import NO_EXPONENT
+from ..recoding import Recoding
 from .cuda import Statements, register_type, source, stored_type
 from .templates import render
 from .trace import Value
 
 _SHARED_BYTES = 40 * 1024
+_DEPTH = 16
 
 
 class Block(NamedTuple):
@@ -32,7 +34,7 @@ class Block(NamedTuple):
 def depth_of(unit: Arithmetic, block: Block, narrow: bool) -> int:
     """How many k are decoded into shared memory at once; 0 if not even one period fits."""
     per_k = (block.rows + block.columns + 8) * (np.dtype(unit.model.value_dtype(unit, narrow)).itemsize + 4)
-    wanted = math.ceil((32 if block.threads > 64 else unit.k) / unit.period)
+    wanted = math.ceil((_DEPTH if block.threads > 64 else unit.k) / unit.period)
     return min(wanted, _SHARED_BYTES // (per_k * unit.period)) * unit.period
 
 
@@ -85,7 +87,7 @@ def gemm_source(unit: Arithmetic, block: Block, narrow: bool) -> str:
     )
 
 
-def elementwise_source(function: Callable[..., tuple[Value, Value]], dtypes: Sequence[np.dtype[Any]]) -> str:
+def elementwise_source(function: Recoding, dtypes: Sequence[np.dtype[Any]]) -> str:
     codes, bad = function(*(source(f"in{number}.items[at]", dtype) for number, dtype in enumerate(dtypes)))
     return render(
         "gpu/elementwise.cu.j2",

@@ -15,7 +15,7 @@ _BINARY = {
     "add": ("fadd", "add", "add"),
     "subtract": ("fsub", "sub", "sub"),
     "multiply": ("fmul", "mul", "mul"),
-    "floor_divide": ("", "sdiv", "udiv"),  # only for indices, which are not negative
+    "floor_divide": ("", "sdiv", "udiv"),  # only for what is exact or not negative
     "remainder": ("", "srem", "urem"),
     "bitwise_and": ("", "and", "and"),
     "bitwise_or": ("", "or", "or"),
@@ -103,6 +103,15 @@ class Function(Printer[Registers]):
     def argument(self) -> Value:
         """The next of the arguments."""
         return self.now(Buffer(self, "%arguments", np.int64).load(next(self._arguments)))
+
+    def array(self, dtype: Any, dimensions: int = 0) -> tuple["Buffer", list[Value]]:
+        """The data and strides of the NumPy array whose `id` is the next argument.
+
+        NumPy's ABI fixes where they are, and asking for them in Python would take longer than a small job.
+        """
+        fields = self.buffer(self.argument() + object.__basicsize__, np.int64)
+        strides, size = self.buffer(fields.load(3), np.int64), np.dtype(dtype).itemsize
+        return self.buffer(fields.load(0), dtype), [self.now(strides.load(axis) // size) for axis in range(dimensions)]
 
     def buffer(self, address: Value, dtype: Any) -> "Buffer":
         return Buffer(self, self.emit(f"inttoptr i64 {self.printed(address).names[0]} to ptr"), dtype)
