@@ -1,6 +1,6 @@
 """Backend `nvidia` on a Hopper GPU, through the public functions, beside a device copy and cuBLAS (by way of torch).
 
-Run it alone with `python -m benchmarks.nvidia`. `gemm` gets CuPy views of the tensors, unless a row says otherwise.
+`gemm` gets CuPy views of the tensors, unless a row says otherwise.
 """
 
 import statistics
@@ -12,7 +12,8 @@ import torch
 
 from mmaengine import gemm, get_atom, get_format, mma
 
-Row = tuple[str, float, float, str, float | None]  # work, our rate, the peer's, unit, least ratio wanted
+from .common import Row
+
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "tf32": torch.float32, "e4m3": torch.float8_e4m3fn}
 DTYPES |= {"f32": torch.float32, "f64": torch.float64, "s8": torch.int8, "s32": torch.int32}
 TILE_ATOMS = {
@@ -118,8 +119,3 @@ def rows() -> Iterator[Row]:
     yield gemm_row("bf16", 256, 512, 512, 512)
     yield gemm_row("bf16", 65536, 32, 32, 32)
     yield gemm_row("f64", 2048, 2048, 2048)
-
-
-if __name__ == "__main__":
-    for work, ours, peer, unit, _ in rows():
-        print(f"{work:72} {ours:8.1f} {peer:8.1f} {unit:8} {ours / peer:.2f}", flush=True)
