@@ -17,11 +17,16 @@ def main() -> None:
         except MMAEngineError as error:
             print(f"\n{suite}: skipped. {error}")
             continue
-        print(f"\n{suite}: {device.name}\n\n| Work | Ours | Beside | Unit | Ratio | Target |\n|---|--:|--:|---|--:|--:|")
+        print(
+            f"\n{suite}: {device.name}\n\n| Work | Ours | Beside | Unit | Ratio | Target |\n|---|--:|--:|---|--:|--:|"
+        )
         for work, ours, peer, unit, target in import_module(f".{suite}", __package__).rows():
             beside, ratio = (f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}" for figure in (peer, ours / peer))
             verdict = "" if target is None else f"{target:g}" + ", missed" * (ours / peer < target)
-            print(f"| {work} | {ours:{',.0f' if ours >= 100 else '.3g'}} | {beside} | {unit} | {ratio} | {verdict} |", flush=True)
+            print(
+                f"| {work} | {ours:{',.0f' if ours >= 100 else '.3g'}} | {beside} | {unit} | {ratio} | {verdict} |",
+                flush=True,
+            )
 
 
 main()

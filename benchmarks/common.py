@@ -39,7 +39,9 @@ def operands(atom: Atom, size: int) -> dict[str, Any]:
     """Normally distributed square matrices of the atom's types."""
     values = normal(2, size, size) * (30 if atom.types[0] == "s32" else 1)
     if not atom.scale_block:
-        return {role: convert(x, type, saturate=True) for role, x, type in zip("ab", values, atom.types[1:], strict=False)}
+        return {
+            role: convert(x, type, saturate=True) for role, x, type in zip("ab", values, atom.types[1:], strict=False)
+        }
     scheme = "nvfp4" if atom.scale_block == 16 else "mxfp4" if atom.types[1] == "e2m1" else "mxfp8"
     (a, scale_a), (b, scale_b) = quantize(values[0], scheme), quantize(values[1], scheme, axis=-2)
     return {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b}
@@ -62,7 +64,11 @@ def mmasim_rate(arch: str, name: str, sizes: tuple[int, ...], device: str = "cpu
     def rate(size: int) -> float:
         packing = getattr(operation, "packing", 1)
         a, b = torch.randn(size, size // packing, device=device), torch.randn(size // packing, size, device=device)
-        arguments = [a.to(operation.a_type), b.to(operation.b_type), torch.zeros(size, size, device=device).to(operation.c_type)]
+        arguments = [
+            a.to(operation.a_type),
+            b.to(operation.b_type),
+            torch.zeros(size, size, device=device).to(operation.c_type),
+        ]
         if "block" in name:
             scales = torch.ones(size, size // operation.block_size, device=device).to(operation.s_type)
             arguments += [scales, scales.T]

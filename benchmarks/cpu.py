@@ -29,8 +29,20 @@ MODELS = [
     ("H100 tf32", "SM80_16x8x8_F32TF32TF32F32", "H100", ("Hopper", "m16n8k8.f32.tf32.tf32.f32"), 100),
     ("A100 bf16", BF16, "A100", ("Ampere", HOPPER_BF16[1]), 100),
     ("V100 f16", "SM70_8x8x4_F32F16F16F32", "V100", ("Volta", "m8n8k4.f32.f16.f16.f32"), 100),
-    ("sm120 MXFP8", "SM120_16x8x32_F32E4M3E4M3F32_MX", None, ("RTX Blackwell", "m16n8k32.kind::mxf8f6f4.block32.f32.e4m3.e4m3.f32.ue8m0"), 100),
-    ("sm120 NVFP4", "SM120_16x8x64_F32E2M1E2M1F32_NV", None, ("RTX Blackwell", "m16n8k64.kind::mxf4nvf4.block16.f32.e2m1.e2m1.f32.ue4m3"), 100),
+    (
+        "sm120 MXFP8",
+        "SM120_16x8x32_F32E4M3E4M3F32_MX",
+        None,
+        ("RTX Blackwell", "m16n8k32.kind::mxf8f6f4.block32.f32.e4m3.e4m3.f32.ue8m0"),
+        100,
+    ),
+    (
+        "sm120 NVFP4",
+        "SM120_16x8x64_F32E2M1E2M1F32_NV",
+        None,
+        ("RTX Blackwell", "m16n8k64.kind::mxf4nvf4.block16.f32.e2m1.e2m1.f32.ue4m3"),
+        100,
+    ),
     ("MI100 f16", "CDNA1_16x16x16_F32F16F16F32", None, ("CDNA1", "f32_16x16x16f16"), 100),
     ("MI100 bf16", "CDNA1_16x16x8_F32BF16BF16F32", None, ("CDNA1", "f32_16x16x8bf16"), 100),
     ("MI250 f16", "CDNA2_16x16x16_F32F16F16F32", None, ("CDNA2", "f32_16x16x16f16"), 100),
@@ -79,7 +91,9 @@ def hard_input_rows() -> Iterator[Row]:
         "scattered NaN": np.where(rng.random(values.shape) < 1e-4, np.nan, values),
     }
     cases = [("H100", BF16, kind) for kind in hard]
-    cases += [(arch, f"{arch}_16x16x16_F32BF16BF16F32", "scattered NaN") for arch in ("CDNA2", "CDNA3", "RDNA3", "RDNA4")]
+    cases += [
+        (arch, f"{arch}_16x16x16_F32BF16BF16F32", "scattered NaN") for arch in ("CDNA2", "CDNA3", "RDNA3", "RDNA4")
+    ]
     for arch, name, kind in [*cases, ("CDNA1", "CDNA1_16x16x8_F32BF16BF16F32", "scattered NaN")]:
         ours = rate(name, arch, a=convert(hard[kind], "bf16"))
         yield f"gemm, {arch} bf16, {kind}; ordinary inputs", ours, rate(name, arch), "GMAC/s", 0.25
@@ -94,7 +108,13 @@ def tile_rows() -> Iterator[Row]:
         x, y = torch.randn(2, dots, 16).bfloat16()
         return 16 * dots / seconds(partial(operation.dpa, x, y, torch.randn(dots)), 0.1) / 1e9
 
-    yield "mma, 10^5 tiles; mmasim's batched dpa", ours, max(dot_rate(1 << power) for power in (11, 13, 15, 17)), "GMAC/s", 100
+    yield (
+        "mma, 10^5 tiles; mmasim's batched dpa",
+        ours,
+        max(dot_rate(1 << power) for power in (11, 13, 15, 17)),
+        "GMAC/s",
+        100,
+    )
     tile = partial(mma, a[0], b[0], c[0], atom=BF16, arch="H100")
     theirs = partial(operation, torch.randn(16, 16).bfloat16(), torch.randn(16, 8).bfloat16(), torch.randn(16, 8))
     yield "mma, one tile; mmasim", 1e-3 / seconds(tile), 1e-3 / seconds(theirs), "calls/ms", 10
@@ -108,7 +128,13 @@ def start_up_rows() -> Iterator[Row]:
             environment = os.environ | {"MMAENGINE_CACHE": empty}
             subprocess.run([sys.executable, *arguments], env=environment, check=True, stdout=subprocess.DEVNULL)
 
-    yield "a new process to its first tile, empty cache; the limit", 1 / seconds(partial(run, "-c", first_tile)), 1, "runs/s", 1
+    yield (
+        "a new process to its first tile, empty cache; the limit",
+        1 / seconds(partial(run, "-c", first_tile)),
+        1,
+        "runs/s",
+        1,
+    )
     yield "`mmaengine list`; the limit", 1 / seconds(partial(run, "-m", "mmaengine", "list")), 1, "runs/s", 1
 
 

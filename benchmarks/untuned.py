@@ -48,7 +48,13 @@ def gemm_rows() -> Iterator[Row]:
     for work, ours in cases.items():
         yield f"gemm, {work}; 1024^3", ours, square, "GMAC/s", None
     once = seconds(partial(gemm, a, b, arch="H100"))
-    yield "error_bound, 1024^3; gemm", 1 / seconds(partial(mmaengine.error_bound, a, b, arch="H100")), 1 / once, "runs/s", 0.2
+    yield (
+        "error_bound, 1024^3; gemm",
+        1 / seconds(partial(mmaengine.error_bound, a, b, arch="H100")),
+        1 / once,
+        "runs/s",
+        0.2,
+    )
     explaining = seconds(lambda: str(mmaengine.explain(a, b, between=("H100", "MI300X"))))
     yield "explain, 1024^3; the limit", 1 / explaining, 1 / 5, "runs/s", 1
     with tempfile.TemporaryDirectory() as folder:
@@ -63,10 +69,18 @@ def rows() -> Iterator[Row]:
     values = normal(1 << 24)
     for type, dtype in (("bf16", ml_dtypes.bfloat16), ("e4m3", ml_dtypes.float8_e4m3fn)):
         ours, theirs = seconds(partial(convert, values, type)), seconds(partial(values.astype, dtype))
-        yield f"convert, float32 to {type}; ml_dtypes", values.size / ours / 1e9, values.size / theirs / 1e9, "G/s", None
+        yield (
+            f"convert, float32 to {type}; ml_dtypes",
+            values.size / ours / 1e9,
+            values.size / theirs / 1e9,
+            "G/s",
+            None,
+        )
     tiles = bf16(100_000, 16, 16)
     packing, copying = seconds(partial(mmaengine.pack, tiles, BF16, "a")), seconds(tiles.copy)
     yield "pack, 10^5 tiles; a copy", tiles.nbytes / packing / 1e9, tiles.nbytes / copying / 1e9, "GB/s", None
     verifying = seconds(partial(mmaengine.verify, backend="cpu", atom=BF16, arch="H100", outputs=10**6))
-    alone = seconds(partial(mmaengine.mma, tiles[:7812], tiles[:7812, :, :8], atom=BF16, arch="H100", backend="reference"))
+    alone = seconds(
+        partial(mmaengine.mma, tiles[:7812], tiles[:7812, :, :8], atom=BF16, arch="H100", backend="reference")
+    )
     yield "verify, 10^6 outputs; the reference alone", 1 / verifying, 1 / alone, "M/s", None

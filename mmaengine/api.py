@@ -36,7 +36,9 @@ def mma(
     home = home_of(given)
     with selected(home):
         held = hold_operands(given)
-        return _multiply(plan_call(Request.of(given, held, home, atom, arch, None, backend, True)), held, home, rounding)
+        return _multiply(
+            plan_call(Request.of(given, held, home, atom, arch, None, backend, True)), held, home, rounding
+        )
 
 
 def gemm(

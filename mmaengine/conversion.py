@@ -31,7 +31,9 @@ def format_of(dtype: np.dtype[Any]) -> Format | None:
 def rounding_named(name: str) -> Any:
     spelled = str(name).strip().lower().replace("-", "_")
     if spelled not in ROUNDINGS:
-        raise UnknownNameError(f"Unknown rounding {name!r}.{suggest(spelled, ROUNDINGS)} Known: {', '.join(ROUNDINGS)}.")
+        raise UnknownNameError(
+            f"Unknown rounding {name!r}.{suggest(spelled, ROUNDINGS)} Known: {', '.join(ROUNDINGS)}."
+        )
     return spelled
 
 
@@ -94,7 +96,9 @@ def convert(values: Any, type: str | Format, rounding: str = "nearest_even", sat
     fmt, home = get_format(type), home_of({"values": values})
     with selected(home):
         held = hold(values, "values")
-        return deliver(recode(held, fmt, rounding_named(rounding), "saturate" if saturate else "ieee", "values"), fmt, home)
+        return deliver(
+            recode(held, fmt, rounding_named(rounding), "saturate" if saturate else "ieee", "values"), fmt, home
+        )
 
 
 def to_bits(values: Any, type: str | Format | None = None) -> Any:
@@ -104,7 +108,9 @@ def to_bits(values: Any, type: str | Format | None = None) -> Any:
         held = hold(values, "values")
         fmt = format_of(held.dtype) if type is None else get_format(type)
         if fmt is None or held.dtype != fmt.dtype:
-            raise OperandTypeError(f"values has dtype {held.dtype}, not the storage type. Use convert(values, type) first.")
+            raise OperandTypeError(
+                f"values has dtype {held.dtype}, not the storage type. Use convert(values, type) first."
+            )
         if fmt.dtype_name is None:
             held = recode(held, fmt, "nearest_even", "refuse", "values")
         codes: Array = held.codes & ((1 << fmt.bits) - 1)
@@ -120,5 +126,7 @@ def from_bits(codes: Any, type: str | Format) -> Any:
             raise OperandTypeError(f"codes has dtype {held.dtype}; bit patterns are integers.")
         width = 8 * held.dtype.itemsize
         if width > fmt.bits and held.codes.size and int(held.codes.max()) >> fmt.bits:
-            raise ArgumentError(f"codes holds {int(held.codes.max()):#x}, but those of {fmt.name} have {fmt.bits} bits.")
+            raise ArgumentError(
+                f"codes holds {int(held.codes.max()):#x}, but those of {fmt.name} have {fmt.bits} bits."
+            )
         return deliver(held._replace(codes=held.codes.astype(fmt.code_dtype)), fmt, home)

@@ -45,7 +45,9 @@ def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
             staging.chmod(target.stat().st_mode)
         staging.replace(target)
     except OSError as error:
-        raise error if isinstance(error, FileError) else FileError(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise (
+            error if isinstance(error, FileError) else FileError(f"Cannot write {path}: {error.strerror or error}.")
+        ) from None
     finally:
         if staging.exists():
             staging.unlink()
@@ -67,8 +69,12 @@ def load_array(path: PathLike, narrow: np.dtype[Any] | None = None) -> NDArray[A
     if not array.dtype.name.startswith("void") or array.dtype.names:
         return array
     if narrow is None or narrow.itemsize != array.itemsize or narrow.isbuiltin == 1:
-        wanted = "Name it with --type or --atom" if narrow is None else f"The operand is {narrow}, which is not such a type"
-        raise FileError(f"{file} holds {array.itemsize}-byte values of a narrow type that .npy does not name. {wanted}.")
+        wanted = (
+            "Name it with --type or --atom" if narrow is None else f"The operand is {narrow}, which is not such a type"
+        )
+        raise FileError(
+            f"{file} holds {array.itemsize}-byte values of a narrow type that .npy does not name. {wanted}."
+        )
     return array.view(narrow)
 
 
@@ -81,7 +87,11 @@ def _load_npy(file: Path) -> NDArray[Any]:
     try:
         array = np.load(io.BytesIO(content.replace(b"'<f1'", b"'|u1'", is_e5m2)), allow_pickle=False)
     except Exception as error:  # a damaged header fails in many ways
-        cause = "holds pickled objects, which could run code" if "pickle" in str(error) else f"is damaged or cut short ({error})"
+        cause = (
+            "holds pickled objects, which could run code"
+            if "pickle" in str(error)
+            else f"is damaged or cut short ({error})"
+        )
         raise FileError(f"{file} {cause}. Save a numeric array with numpy.save.") from None
     return array.view("float8_e5m2") if is_e5m2 else array
 
@@ -98,7 +108,9 @@ def _load_tensor(file: Path, name: str) -> NDArray[Any]:
         raise FileError(f"{file} holds {listed or 'nothing'}. Choose one as {file}:NAME.{suggest(name, tensors)}")
     tensor = tensors[name or next(iter(tensors))]
     if tensor["dtype"] not in _SAFETENSORS_DTYPES:
-        raise FileError(f"{file} holds a tensor of {tensor['dtype']}; expected one of {', '.join(_SAFETENSORS_DTYPES)}.")
+        raise FileError(
+            f"{file} holds a tensor of {tensor['dtype']}; expected one of {', '.join(_SAFETENSORS_DTYPES)}."
+        )
     return np.frombuffer(tensor["data"], _SAFETENSORS_DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
 
 

@@ -71,7 +71,9 @@ def _remembered_plan(request: Request, generation: int) -> Plan:
 
 
 def _plan(request: Request) -> Plan:
-    atom, backend = plan(_atom_or_wanted(request), request.arch, request.backend, request.home.memory, request.home.device)
+    atom, backend = plan(
+        _atom_or_wanted(request), request.arch, request.backend, request.home.memory, request.home.device
+    )
     shapes = {name: shape for name, _, shape, _ in request.operands}
     if request.one_instruction:
         check_tile(atom, shapes)
@@ -172,7 +174,9 @@ def _choose(wanted: _Wanted, arch: str, generation: int) -> Atom:
         if fitting := [entry for entry in entries if entry.types[1:3] == (a, b)]:
             if len({(entry.scale_type, entry.scale_block) for entry in fitting}) > 1:
                 kinds = sorted({f"{entry.scale_type} for each {entry.scale_block}" for entry in fitting})
-                raise ArgumentError(f"The scales could be {' or '.join(kinds)}. Convert them to one type, or pass atom=.")
+                raise ArgumentError(
+                    f"The scales could be {' or '.join(kinds)}. Convert them to one type, or pass atom=."
+                )
             return min(fitting, key=lambda entry: _rank(entry, arch)).on(arch)
     known = ", ".join(dict.fromkeys(entry.types[1] for entry in entries))
     scaled = "" if wanted.scale is None else f" with {wanted.scale_counts[1]} scales along K = {wanted.scale_counts[0]}"

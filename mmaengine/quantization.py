@@ -68,7 +68,9 @@ def quantize(values: Any, scheme: str, axis: int = -1, rounding: str = "nearest_
             ideal, mode = largest * 2.0**-element.max_exponent, "down"
         finite = xp.isfinite(largest)
         if bool((finite & (ideal >= scale.max * (1 + scale.eps))).any()):
-            raise ArgumentError(f"values exceed what {scheme} can hold. Divide them by a scale for the whole tensor first.")
+            raise ArgumentError(
+                f"values exceed what {scheme} can hold. Divide them by a scale for the whole tensor first."
+            )
 
         def rounded(array: Array, fmt: FloatFormat, mode: str) -> Held:
             return recode(held._replace(codes=array.view(np.uint64)), fmt, mode, "saturate", "values")

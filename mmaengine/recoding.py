@@ -95,7 +95,9 @@ class Convert:
             if stops is not None and self.overflow == "ieee":
                 stops = stops & beyond & ~infinite & (fmt.signed | (values > 0))
                 rounded, beyond = np.where(stops, limit, rounded), beyond & ~stops
-            refused = beyond & ~(infinite & fmt.has_infinity) if self.overflow == "refuse" else beyond & (not fmt.has_nan)
+            refused = (
+                beyond & ~(infinite & fmt.has_infinity) if self.overflow == "refuse" else beyond & (not fmt.has_nan)
+            )
             bad = refused | (is_nan & (not fmt.has_nan))
             rounded = np.where(beyond, np.copysign(np.inf, values), rounded)
             is_nan = is_nan | (beyond & (not fmt.signed) & (values <= 0))

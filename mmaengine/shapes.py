@@ -26,8 +26,8 @@ def check_tile(atom: Atom, shapes: Mapping[str, Shape]) -> None:
     m, n, k = atom.shape
     if shapes["a"][-2:] != (m, k) or shapes["b"][-2:] != (k, n):
         raise ArgumentError(
-            f"a has shape {shapes['a']} and b {shapes['b']}, but {atom.name} takes (..., {m}, {k}) and (..., {k}, {n}). "
-            "For other sizes use gemm."
+            f"a has shape {shapes['a']} and b {shapes['b']}, but {atom.name} takes (..., {m}, {k}) and "
+            f"(..., {k}, {n}). For other sizes use gemm."
         )
 
 

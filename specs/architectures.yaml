@@ -19,7 +19,7 @@ architectures:
   prefixes: [CDNA4]
   targets: [gfx950]
   no_model: No model of CDNA4's arithmetic is known, and CDNA3's must not be assumed. Compare with a tolerance.
-- {name: gfx1100, vendor: amd, aliases: [RDNA3, W7900, RX7900XTX], prefixes: [RDNA3], targets: [gfx1100, gfx1101, gfx1102]}
+- {name: gfx1100, vendor: amd, aliases: [RDNA3, W7900, RX7900XTX], prefixes: [RDNA3], targets: [gfx1100, gfx1101, gfx1102, gfx1151]}
 - {name: gfx1201, vendor: amd, aliases: [RDNA4, R9700, RX9070XT], prefixes: [RDNA4], targets: [gfx1201, gfx1200]}
 
 - {name: pvc, vendor: intel, aliases: [Ponte Vecchio, XeHPC, Max1100, Max1550], prefixes: [XE], targets: [pvc]}

@@ -100,7 +100,9 @@ def test_around_every_tie(type, in_numpy):
             assert_same_values(convert(values, type, mode, saturate), expected)
 
 
-@pytest.mark.parametrize(("type", "mode"), [*zip(ORACLES, [*MODES] * 3, strict=False), ("bf16", "ck_standard"), ("s4", "up")])
+@pytest.mark.parametrize(
+    ("type", "mode"), [*zip(ORACLES, [*MODES] * 3, strict=False), ("bf16", "ck_standard"), ("s4", "up")]
+)
 def test_compiled_code_equals_numpy(type, mode, monkeypatch):
     values = np.concatenate([around_every_tie(type if type in ORACLES else "e2m1")[::7], [np.inf, -np.inf, -0.0]])
     results = []
@@ -149,15 +151,28 @@ def test_composable_kernel_modes(word, standard, truncate_with_nan, truncate, st
 def test_composable_kernel_modes_on_numbers():
     values = from_bits(np.random.default_rng(0).integers(1 << 32, size=20_000) & ~0x7FFC, "f32")
     values = values[~np.isnan(values)]
-    same = {"standard": "nearest_even", "standard_asm": "nearest_even", "rta_asm": "nearest_away", "truncate": "toward_zero"}
+    same = {
+        "standard": "nearest_even",
+        "standard_asm": "nearest_even",
+        "rta_asm": "nearest_away",
+        "truncate": "toward_zero",
+    }
     for ck, mode in same.items():
-        np.testing.assert_array_equal(to_bits(convert(values, "bf16", f"ck_{ck}")), to_bits(convert(values, "bf16", mode)))
+        np.testing.assert_array_equal(
+            to_bits(convert(values, "bf16", f"ck_{ck}")), to_bits(convert(values, "bf16", mode))
+        )
 
 
 def test_integers_are_rounded_once():
     assert convert(np.int64(2**60 + 2**52 + 1), "bf16") == 2.0**60 + 2.0**53  # by way of float64 it is a tie
     odd = np.array([2**53 + 1, -(2**53) - 1, 2**53 + 3])
-    steps = {"nearest_even": [0, 0, 4], "nearest_away": [2, 2, 4], "toward_zero": [0, 0, 2], "up": [2, 0, 4], "down": [0, 2, 2]}
+    steps = {
+        "nearest_even": [0, 0, 4],
+        "nearest_away": [2, 2, 4],
+        "toward_zero": [0, 0, 2],
+        "up": [2, 0, 4],
+        "down": [0, 2, 2],
+    }
     for mode, expected in steps.items():
         assert (abs(convert(odd, "f64", mode)) - 2.0**53).tolist() == expected
     assert convert(np.uint64(2**64 - 1), "f32", "down") == 2.0**64 - 2.0**40
@@ -195,7 +210,12 @@ def test_refusals(call, error, message):
 
 
 @pytest.mark.parametrize(
-    ("scheme", "info"), [("mxfp8", oracle.format_info_mxfp8_e4m3), ("mxfp4", oracle.format_info_mxfp4_e2m1), ("mxfp6", oracle.format_info_mxfp6_e3m2)]
+    ("scheme", "info"),
+    [
+        ("mxfp8", oracle.format_info_mxfp8_e4m3),
+        ("mxfp4", oracle.format_info_mxfp4_e2m1),
+        ("mxfp6", oracle.format_info_mxfp6_e3m2),
+    ],
 )
 def test_mx_quantisation_is_gfloats(scheme, info):
     rng = np.random.default_rng(0)

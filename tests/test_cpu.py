@@ -42,7 +42,9 @@ def test_models_with_random_parameters(kind):
 
 
 def bf16_atom(arch):
-    return next(atom for atom in builtin_atoms() if atom.arch == get_arch(arch).name and atom.types[:2] == ("f32", "bf16"))
+    return next(
+        atom for atom in builtin_atoms() if atom.arch == get_arch(arch).name and atom.types[:2] == ("f32", "bf16")
+    )
 
 
 @pytest.mark.parametrize("arch", BF16_ARCHS)
@@ -66,26 +68,36 @@ def test_a_sum_that_overflows_the_narrow_lanes_integers():
     for c in (1.99, -1.99):
         d = gemm(top * top.dtype.type(np.sign(c)), top.T, c, arch="H100")
         assert abs(d[0, 0]) > 64
-        np.testing.assert_array_equal(d, gemm(top * top.dtype.type(np.sign(c)), top.T, c, arch="H100", backend="reference"))
+        np.testing.assert_array_equal(
+            d, gemm(top * top.dtype.type(np.sign(c)), top.T, c, arch="H100", backend="reference")
+        )
 
 
 @pytest.mark.parametrize("arch", BF16_ARCHS)
 def test_ordinary_data_stays_on_narrow_lanes(arch, monkeypatch):
     compiled, kernel = [], cpu._kernel
-    monkeypatch.setattr(cpu, "_kernel", lambda unit, narrow, *tile: compiled.append(narrow) or kernel(unit, narrow, *tile))
+    monkeypatch.setattr(
+        cpu, "_kernel", lambda unit, narrow, *tile: compiled.append(narrow) or kernel(unit, narrow, *tile)
+    )
     a = convert(np.random.default_rng(0).normal(size=(8, 300)), "bf16")
     gemm(a, a.T, arch=arch)
     assert compiled == [True]
 
 
-@pytest.mark.parametrize("name", ["SM90_64x8x16_F32BF16BF16F32", "CDNA3_16x16x4_F32F32F32F32", "SM120_16x8x64_F32E2M1E2M1F32_NV"])
+@pytest.mark.parametrize(
+    "name", ["SM90_64x8x16_F32BF16BF16F32", "CDNA3_16x16x4_F32F32F32F32", "SM120_16x8x64_F32E2M1E2M1F32_NV"]
+)
 def test_any_size_strides_and_thread_count(name, monkeypatch):
     rng = np.random.default_rng(2)
     for threads, shape in enumerate([(1, 1, 1), (1, 70, 300), (301, 37, 45), (5, 530, 130), (67, 9, 513)], 1):
         monkeypatch.setenv("MMAENGINE_THREADS", str(threads))
         job = samples.sample(get_atom(name), 2, "normal", seed=threads, shape=shape)
         job.a[1, -1, -1] = np.iinfo(job.a.dtype).max if job.a.itemsize > 1 else 7  # a NaN in the last block only
-        reorder = [np.asfortranarray, lambda x: x[:, ::-1, ::-1].copy()[:, ::-1, ::-1], lambda x: x.repeat(2, 2)[..., ::2]]
+        reorder = [
+            np.asfortranarray,
+            lambda x: x[:, ::-1, ::-1].copy()[:, ::-1, ::-1],
+            lambda x: x.repeat(2, 2)[..., ::2],
+        ]
         strided = Job(job.atom, *(x if x is None else rng.choice(reorder)(x) for x in job[1:]))
         np.testing.assert_array_equal(samples.run(strided, "cpu"), samples.run(job, "reference"))
 
@@ -99,13 +111,17 @@ def test_threads_may_call_at_once():
 
 
 def run_python(program, **environment):
-    prelude = "import os, numpy as np, mmaengine as me\na = me.convert(np.random.default_rng(0).normal(size=(300, 300)), 'bf16')\n"
-    return subprocess.Popen([sys.executable, "-c", prelude + program], env=os.environ | environment, stdout=subprocess.PIPE, text=True)
+    prelude = "import os, numpy as np, mmaengine as me\n"
+    prelude += "a = me.convert(np.random.default_rng(0).normal(size=(300, 300)), 'bf16')\n"
+    return subprocess.Popen(
+        [sys.executable, "-c", prelude + program], env=os.environ | environment, stdout=subprocess.PIPE, text=True
+    )
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_computes():
-    program = "d = me.gemm(a, a, arch='H100')\nif not os.fork():\n print((me.gemm(a, a, arch='H100') == d).all(), flush=True); os._exit(0)\nos.wait()"
+    program = "d = me.gemm(a, a, arch='H100')\nif not os.fork():\n"
+    program += " print((me.gemm(a, a, arch='H100') == d).all(), flush=True); os._exit(0)\nos.wait()"
     assert run_python(program, MMAENGINE_THREADS="4").communicate(timeout=120)[0] == "True\n"
 
 

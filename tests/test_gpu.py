@@ -27,10 +27,16 @@ except BackendError:
 on_gpu = pytest.mark.skipif(cupy is None, reason="needs a GPU")
 
 ONE_OF_EACH_KIND = [
-    *(("SM80_16x8x16_F32BF16BF16F32", "A100"), ("SM120_16x8x64_F32E2M1E2M1F32_NV", None), ("SM80_8x8x4_F64F64F64F64", None)),
-    *(("CDNA1_16x16x8_F32BF16BF16F32", None), ("CDNA2_16x16x16_F32F16F16F32", None), ("CDNA3_16x16x8_F32TF32TF32F32", None)),
-    *(("RDNA3_16x16x16_F16F16F16F16", None), ("RDNA4_16x16x16_F32BF16BF16F32", None), ("RDNA4_16x16x16_S32S8U8S32_SATURATE", None)),
-]  # fmt: skip
+    ("SM80_16x8x16_F32BF16BF16F32", "A100"),
+    ("SM120_16x8x64_F32E2M1E2M1F32_NV", None),
+    ("SM80_8x8x4_F64F64F64F64", None),
+    ("CDNA1_16x16x8_F32BF16BF16F32", None),
+    ("CDNA2_16x16x16_F32F16F16F32", None),
+    ("CDNA3_16x16x8_F32TF32TF32F32", None),
+    ("RDNA3_16x16x16_F16F16F16F16", None),
+    ("RDNA4_16x16x16_F32BF16BF16F32", None),
+    ("RDNA4_16x16x16_S32S8U8S32_SATURATE", None),
+]
 
 
 def long_k(atom, k):
@@ -120,7 +126,9 @@ def differs(job, run):
 
 @on_gpu
 def test_every_model_on_the_gpu():
-    atoms = list({(atom.arithmetic.model, atom.types[1] == "bf16", atom.scale_block): atom for atom in builtin_atoms()}.values())
+    atoms = list(
+        {(atom.arithmetic.model, atom.types[1] == "bf16", atom.scale_block): atom for atom in builtin_atoms()}.values()
+    )
     atoms += [random_atom(kind, seed) for kind in KINDS for seed in range(3)]
 
     def check(atom):
@@ -148,7 +156,13 @@ def test_large_odd_and_transposed_jobs():
 def test_conversions_on_the_gpu():
     rng = np.random.default_rng(0)
     values = np.concatenate([from_bits(rng.integers(1 << 32, size=50_001), "f32"), rng.normal(size=9999).astype("f4")])
-    cases = [("bf16", "nearest_even"), ("bf16", "ck_rta_asm"), ("f16", "down"), ("e4m3", "nearest_away"), ("tf32", "up")]
+    cases = [
+        ("bf16", "nearest_even"),
+        ("bf16", "ck_rta_asm"),
+        ("f16", "down"),
+        ("e4m3", "nearest_away"),
+        ("tf32", "up"),
+    ]
     for type, rounding in [*cases, ("e5m2fnuz", "toward_zero"), ("ue8m0", "nearest_even")]:
         got = convert(cupy.asarray(values)[1:], type, rounding)
         np.testing.assert_array_equal(to_bits(got).get(), to_bits(convert(values[1:], type, rounding)), type)
@@ -159,7 +173,10 @@ def test_conversions_on_the_gpu():
 @on_gpu
 def test_schedules_and_scales_on_the_gpu():
     a, b, c = np.random.default_rng(1).normal(size=(3, 130, 130))
-    for options in ({"arch": "H100", "type": "e4m3", "promote_every": 64}, {"arch": "MI250", "type": "f16", "split_k": 3}):
+    for options in (
+        {"arch": "H100", "type": "e4m3", "promote_every": 64},
+        {"arch": "MI250", "type": "f16", "split_k": 3},
+    ):
         got = gemm(*map(cupy.asarray, (a, b, c)), **options)
         np.testing.assert_array_equal(to_bits(got).get(), to_bits(gemm(a, b, c, **options)))
 

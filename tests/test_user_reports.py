@@ -14,12 +14,21 @@ def dot(a, b, c=None, **options):
     ("a", "b", "c", "type", "results"),
     [
         pytest.param([1, -1], [1, 1], -(2**-40), "bf16", {"H100": 0, "MI300X": -(2**-24)}, id="pytorch 180926"),
-        pytest.param([2**-15], [1024], 0, "f16", {"MI250": 0, "MI100": 2**-5, "MI300X": 2**-5, "H100": 2**-5}, id="rocm-libraries 11938"),
+        pytest.param(
+            [2**-15],
+            [1024],
+            0,
+            "f16",
+            {"MI250": 0, "MI100": 2**-5, "MI300X": 2**-5, "H100": 2**-5},
+            id="rocm-libraries 11938",
+        ),
         pytest.param([0], [0], 1 + 2**-14, "e4m3", {"H100": 1}, id="DeepGEMM 37"),
         pytest.param([128, 1], [128, 1], 0, "e4m3", {"H100": 16384}, id="DeepSeek-V3 197, Hopper"),
         pytest.param([128, 1], [128, 1], 0, "e4m3fnuz", {"MI300X": 16385}, id="DeepSeek-V3 197, CDNA3"),
         pytest.param([1.5 * 2**-12], [2**-12], 1, "bf16", {"H100": 1, "MI300X": 1 + 2**-23}, id="cut or rounded"),
-        pytest.param([2.0**64] * 2, [2.0**64, -(2.0**64)], 0, "bf16", {"H100": 0, "MI300X": np.nan}, id="huge products"),
+        pytest.param(
+            [2.0**64] * 2, [2.0**64, -(2.0**64)], 0, "bf16", {"H100": 0, "MI300X": np.nan}, id="huge products"
+        ),
         pytest.param([1 + 3 * 2**-12], [1], 0, "tf32", {"H100": 1, "pvc": 1}, id="triton 4574, xpu-backend 3729"),
     ],
 )

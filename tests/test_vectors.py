@@ -66,7 +66,11 @@ def test_public_amd_dot_products(vectors, backend):
 @pytest.mark.parametrize(
     ("file", "kernel", "options"),
     [
-        *[(f"{shape}_{type}", "triton", {}) for shape in ("2048x2048x1024", "128x128x8192") for type in ("bf16", "f16", "tf32", "e4m3")],
+        *[
+            (f"{shape}_{type}", "triton", {})
+            for shape in ("2048x2048x1024", "128x128x8192")
+            for type in ("bf16", "f16", "tf32", "e4m3")
+        ],
         *[(f"2048x2048x1024_{type}", "cublas", {}) for type in ("bf16", "f16", "e4m3")],
         ("2048x2048x1024_tf32", "cublas", {"rounding": "nearest_even"}),
         ("2048x2048x1024_e4m3", "cublas-promoted", {"promote_every": 128}),

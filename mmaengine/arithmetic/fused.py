@@ -80,7 +80,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
     def fold(self, unit: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
         fmt, d = self._step_format(unit), unit.result
         c = self._treat_subnormals(lanes, c, d)
-        total = c if self.c_joins == "first" else None
+        total: Values = c if self.c_joins == "first" else None
         # A subnormal C counts as it does in its own format. In a shorter period, `c` may be an earlier one's result.
         is_c = total is not None and len(a) == unit.k
         lowest = (unit.c if is_c and unit.c != d and isinstance(unit.c, FloatFormat) else fmt).min_exponent

@@ -60,7 +60,7 @@ class Exact(FloatKind, frozen=True, kw_only=True, tag="exact"):
 
         (step_format, accumulator), d = self.formats(unit), unit.result
         c = treat_accumulator(lanes, c, d, self.accumulator_subnormals)
-        total = None if self.partial_sum else c
+        total: Values = None if self.partial_sum else c
         for step in self.steps(len(a)):
             exact = self._sum(unit, lanes, [a[at] for at in step], [b[at] for at in step], total)
             total = rounded(exact, step_format, self.rounding)
@@ -144,7 +144,7 @@ class Pairwise(FloatKind, frozen=True, kw_only=True, tag="pairwise"):
     def describe(self) -> str:
         return (
             f"Each step rounds up to {self.group} products to f32, adds them in pairs, and adds that to the "
-            f"accumulator. Every operation rounds to nearest even. {self.describe_specials(self.accumulator_subnormals)}"
+            f"accumulator, always to nearest even. {self.describe_specials(self.accumulator_subnormals)}"
         )
 
 

@@ -106,10 +106,11 @@ class OnesComplement(Dot, frozen=True, kw_only=True, tag="ones_complement"):
 
     def describe(self) -> str:
         return (
-            f"Each step cuts up to {self.group} exact products and the accumulator toward zero, to {self.alignment_bits} "
-            f"bits below the products' largest exponent or {self.leading_bits} below the largest leading bit. A product "
-            "whose sign differs from the accumulator's counts one unit too much, even if it is zero, so small integers "
-            f"are not exact. {self._describe_ending(accumulator_flushes=True)}"
+            f"Each step cuts up to {self.group} exact products and the accumulator toward zero, to "
+            f"{self.alignment_bits} bits below the products' largest exponent or {self.leading_bits} below the largest "
+            "leading bit (in an f16 result, at least 2^-14). A product whose sign differs from the accumulator's "
+            "counts one unit too much, even if it is zero, so small integers are not exact. "
+            f"{self._describe_ending(accumulator_flushes=True)}"
         )
 
 

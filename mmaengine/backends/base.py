@@ -22,9 +22,9 @@ class Job(NamedTuple):
     atom: Atom
     a: Array  # (batch, m, k)
     b: Array  # (batch, k, n)
-    c: Array | None = None  # (batch, m, n); None is +0
-    scale_a: Array | None = None  # (batch, m, ceil(k / scale_block)); the tail's scales are 1
-    scale_b: Array | None = None  # (batch, ceil(k / scale_block), n)
+    c: Array = None  # (batch, m, n); None is +0
+    scale_a: Array = None  # (batch, m, ceil(k / scale_block)); the tail's scales are 1
+    scale_b: Array = None  # (batch, ceil(k / scale_block), n)
 
 
 @dataclass(frozen=True)

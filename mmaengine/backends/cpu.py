@@ -25,7 +25,9 @@ class CpuBackend(Backend):
     def device(self) -> Device:
         import llvmlite
 
-        return Device(f"{native.processor()[0]}, {native.thread_count()} threads", toolkit=f"llvmlite {llvmlite.__version__}")
+        return Device(
+            f"{native.processor()[0]}, {native.thread_count()} threads", toolkit=f"llvmlite {llvmlite.__version__}"
+        )
 
     def check(self, atom: Atom) -> None:
         """Any processor runs any model."""

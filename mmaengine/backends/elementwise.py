@@ -47,5 +47,7 @@ def _apply_compiled(function: Recoding, arrays: list[Array]) -> tuple[Array, boo
     kernel, dtype = _compile(function, *(array.dtype for array in arrays))
     codes, verdicts = np.empty(arrays[0].shape, dtype), []
     arguments = struct.pack(f"{len(arrays) + 1}q", *map(id, (codes, *arrays)))
-    native.share_out(lambda first, last: verdicts.append(kernel(arguments, first, last)), codes.size, _AT_ONCE, "Converting")
+    native.share_out(
+        lambda first, last: verdicts.append(kernel(arguments, first, last)), codes.size, _AT_ONCE, "Converting"
+    )
     return codes, any(verdicts)

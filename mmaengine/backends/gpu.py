@@ -49,7 +49,7 @@ def emulate(job: Job) -> Array:
     d = cupy.empty((batch, m, n), unit.d.code_dtype)
     flags = cupy.empty(blocks, "uint8") if unit.has_narrow_lanes else None
     operands = [m, n, k]
-    for codes in job[1 : 6 if unit.scale else 4]:
+    for codes in (job.a, job.b, job.c, *((job.scale_a, job.scale_b) if unit.scale else ())):
         operands += (None, 0, 0, 0) if codes is None else (codes, *(step // codes.itemsize for step in codes.strides))
     at_once = min(max(_WORK_AT_ONCE // (block.rows * block.columns * k), 8 * gpu.processors), 1 << 30)
     with track(blocks, "Multiplying") as advance:

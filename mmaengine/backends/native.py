@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
-from ..codegen.llvm import Function
+from ..codegen.llvm_function import Function
 from ..codegen.trace import Value
 from ..errors import ArgumentError
 from ..progress import track
@@ -55,7 +55,15 @@ def optimised(source: str) -> Any:
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
-    for name in ("sroa", "instruction_combine", "simplify_cfg", "loop_rotate", "new_gvn", "instruction_combine", "aggressive_dce"):
+    for name in (
+        "sroa",
+        "instruction_combine",
+        "simplify_cfg",
+        "loop_rotate",
+        "new_gvn",
+        "instruction_combine",
+        "aggressive_dce",
+    ):
         getattr(passes, f"add_{name}_pass")()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2)))
     return module

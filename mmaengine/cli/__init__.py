@@ -20,7 +20,19 @@ _COMMANDS = {
     "list": ("listing", "list_atoms"),
     **{
         name: (name, name)
-        for name in ("show", "run", "check", "emit", "backends", "verify", "record", "probe", "explain", "identify", "bound")
+        for name in (
+            "show",
+            "run",
+            "check",
+            "emit",
+            "backends",
+            "verify",
+            "record",
+            "probe",
+            "explain",
+            "identify",
+            "bound",
+        )
     },
 }
 

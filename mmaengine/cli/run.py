@@ -36,7 +36,13 @@ def run(
     addend = arrays.pop("c", None)
     chosen = plan_gemm(**arrays, atom=atom, arch=arch, type=type, backend=backend)
     d = gemm(
-        **arrays, c=addend, atom=chosen, backend=backend, rounding=rounding, promote_every=promote_every, split_k=split_k
+        **arrays,
+        c=addend,
+        atom=chosen,
+        backend=backend,
+        rounding=rounding,
+        promote_every=promote_every,
+        split_k=split_k,
     )
     if output is not None:
         save_array(output, d)

@@ -9,9 +9,11 @@ import numpy as np
 from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
 from ..arithmetic.lanes import CHECK_EVERY, exponent_range, ranges_fit
 from ..codec import NO_EXPONENT
+from ..primitives import Values
 from ..recoding import Recoding, result_dtype
-from .llvm import Buffer, Function, Variable, across_lanes, rows_of, splat
-from .trace import Value, as_value
+from .llvm import across_lanes, rows_of, splat
+from .llvm_function import Buffer, Function, Variable
+from .trace import as_value
 
 MAX_ROWS = 288  # of a block of D, which one thread works through from the first k to the last
 MAX_COLUMNS = 512
@@ -47,14 +49,14 @@ def scratch_bytes(unit: Arithmetic) -> int:
 
 class _Matrix(NamedTuple):
     codes: Buffer
-    batch_stride: Value
-    row_stride: Value
-    column_stride: Value
+    batch_stride: Values
+    row_stride: Values
+    column_stride: Values
 
-    def at(self, entry: Value, row: Value, column: Value) -> Value:
+    def at(self, entry: Values, row: Values, column: Values) -> Values:
         return entry * self.batch_stride + row * self.row_stride + column * self.column_stride
 
-    def vector(self, entry: Value, row: Value, column: Value, count: Any, lanes: int, fill: int = 0) -> Value:
+    def vector(self, entry: Values, row: Values, column: Values, count: Any, lanes: int, fill: int = 0) -> Values:
         return self.codes.gather(self.at(entry, row, column), self.column_stride, count, lanes, fill)
 
 
@@ -62,14 +64,16 @@ class _Range:
     """The lowest and highest exponents among an operand's terms."""
 
     def __init__(self, f: Function, lanes: int) -> None:
-        self.low, self.high = (Variable(f, splat(as_value(end, np.int16), lanes)) for end in (-NO_EXPONENT, NO_EXPONENT))
+        self.low, self.high = (
+            Variable(f, splat(as_value(end, np.int16), lanes)) for end in (-NO_EXPONENT, NO_EXPONENT)
+        )
 
     def include(self, term: Term) -> None:
         low, high = exponent_range(term)
         self.low.set(np.minimum(self.low.get(), low))
         self.high.set(np.maximum(self.high.get(), high))
 
-    def ends(self) -> tuple[Value, Value]:
+    def ends(self) -> tuple[Values, Values]:
         return across_lanes(self.low.get(), "smin"), across_lanes(self.high.get(), "smax")
 
 
@@ -95,14 +99,19 @@ class GemmKernel:
             f.buffer(scratch + start, dtype) for start, dtype in zip(starts, dtypes, strict=True)
         )
 
-    def build(self) -> tuple[Function, Value]:
+    def build(self) -> tuple[Function, Values]:
         f = self.f
         is_fallback = self.unit.has_narrow_lanes and not self.narrow
         failures = Variable(f, as_value(0, np.int64))
-        across, down = (f.now((x + size - 1) // size) for x, size in ((self.n, self.block_columns), (self.m, self.block_rows)))
+        across, down = (
+            f.now((x + size - 1) // size) for x, size in ((self.n, self.block_columns), (self.m, self.block_rows))
+        )
         with f.loop(f.first, f.last) as block, f.when(self.flags.load(block) == int(is_fallback)):
             self.entry = f.now(block // (across * down))
-            self.top, self.left = f.now(block // across % down * self.block_rows), f.now(block % across * self.block_columns)
+            self.top, self.left = (
+                f.now(block // across % down * self.block_rows),
+                f.now(block % across * self.block_columns),
+            )
             self.rows = f.now(np.minimum(self.m - self.top, self.block_rows))
             self.columns = f.now(np.minimum(self.n - self.left, self.block_columns))
             self.tiled_rows = f.now((self.rows + (self.tile.rows - 1)) // self.tile.rows * self.tile.rows)
@@ -114,10 +123,10 @@ class GemmKernel:
     def _lanes(self) -> Lanes:
         return NarrowLanes() if self.narrow else Lanes()
 
-    def _accumulator_at(self, row: Value, column: Value) -> Value:
+    def _accumulator_at(self, row: Values, column: Values) -> Values:
         return column * self.tiled_rows + row * self.tile.lanes
 
-    def _block(self) -> Value:
+    def _block(self) -> Values:
         f, unit, lanes = self.f, self.unit, self.tile.lanes
         self.faults = Variable(f, splat(as_value(0, np.int32), lanes))
         with f.loop(0, self.tiled_rows) as row, f.loop(0, self.columns, lanes) as column:
@@ -143,12 +152,12 @@ class GemmKernel:
             self.d.store_first(at, codes, self.columns - column, lanes)
         return fine.get()
 
-    def _watch(self, margins: Sequence[Value]) -> None:
+    def _watch(self, margins: Sequence[Values]) -> None:
         for margin in margins if self.narrow else ():
             for row in self.f.each_row(margin):
                 self.faults.set(self.faults.get() | row)
 
-    def _decode_a(self, first_k: Value, depth: Value) -> _Range:
+    def _decode_a(self, first_k: Values, depth: Values) -> _Range:
         f, unit = self.f, self.unit
         lanes = math.gcd(max(unit.k & -unit.k, 4), 16, unit.scale_block or 0)
         seen = _Range(f, lanes)
@@ -168,7 +177,7 @@ class GemmKernel:
             seen.include(term)
         return seen
 
-    def _decode_b(self, first_k: Value, depth: Value, column: Value, seen: _Range) -> None:
+    def _decode_b(self, first_k: Values, depth: Values, column: Values, seen: _Range) -> None:
         f, unit, lanes = self.f, self.unit, self.tile.lanes
         with f.loop(0, depth) as k:
             count, scale = f.now(np.where(first_k + k < self.k, self.columns - column, 0)), None
@@ -183,7 +192,7 @@ class GemmKernel:
                 self.b_exponents.store(k * lanes, term.exponent)
             seen.include(term)
 
-    def _fold_tile(self, rows: Value, column: Value, depth: Value) -> None:
+    def _fold_tile(self, rows: Values, column: Values, depth: Values) -> None:
         f, unit, lanes = self.f, self.unit, self.tile.lanes
         place = self._accumulator_at(rows, column)
         accumulator = Variable(f, self.accumulators.load(place, lanes))
@@ -204,9 +213,7 @@ class GemmKernel:
         self._watch([unit.margin(accumulator.get())])
 
 
-def elementwise_kernel(
-    function: Recoding, dtypes: Sequence[np.dtype[Any]], lanes: int
-) -> tuple[Function, Value]:
+def elementwise_kernel(function: Recoding, dtypes: Sequence[np.dtype[Any]], lanes: int) -> tuple[Function, Values]:
     """Applies `function` to elements `first` to `last` of contiguous arrays, and returns whether any was bad."""
     f = Function()
     output, inputs = f.array(result_dtype(function, *dtypes))[0], [f.array(dtype)[0] for dtype in dtypes]

@@ -1,0 +1,153 @@
+"""A whole LLVM function around traced values: its arguments, loops, variables and memory."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..primitives import Values
+from .llvm import Instructions, Registers, splat, type_of
+from .trace import Value, as_value
+
+
+class Function(Instructions):
+    """`i64 run(ptr arguments, i64 first, i64 last)`, where `arguments` points to 64-bit integers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stack: list[str] = []
+        self._arguments = itertools.count()
+        self.first, self.last = (Value("named", np.int64, detail=Registers((f"%{x}",))) for x in ("first", "last"))
+
+    def text(self, result: Values, controls_x86_modes: bool) -> str:
+        (name,) = self.printed(result).names
+        before, after = [], []
+        if controls_x86_modes:  # other libraries switch on flushing for the whole thread
+            self.declarations |= {f"declare void @llvm.x86.sse.{verb}mxcsr(ptr)" for verb in ("st", "ld")}
+            before = ["%theirs = alloca i32", "%ours = alloca i32", "store i32 8064, ptr %ours"]
+            before += ["call void @llvm.x86.sse.stmxcsr(ptr %theirs)", "call void @llvm.x86.sse.ldmxcsr(ptr %ours)"]
+            after = ["call void @llvm.x86.sse.ldmxcsr(ptr %theirs)"]
+        head = 'define i64 @run(ptr %arguments, i64 %first, i64 %last) nounwind "min-legal-vector-width"="512" {'
+        body = [*self._stack, *before, *self.lines, *after, f"ret i64 {name}"]
+        return "\n".join([head, *body, "}", *sorted(self.declarations)])
+
+    def now(self, value: Values) -> Values:
+        """Print a value here: before a loop that uses it, or before a store changes what it loads."""
+        return Value("named", value.dtype, detail=self.printed(value))
+
+    def each_row(self, value: Values) -> list[Values]:
+        names, lanes = self.printed(value)
+        return [Value("named", value.dtype, detail=Registers((name,), lanes)) for name in names]
+
+    def argument(self) -> Values:
+        """The next of the arguments."""
+        return self.now(Buffer(self, "%arguments", np.int64).load(next(self._arguments)))
+
+    def array(self, dtype: Any, dimensions: int = 0) -> tuple["Buffer", list[Values]]:
+        """The data and strides of the NumPy array whose `id` is the next argument.
+
+        NumPy's ABI fixes where they are, and asking for them in Python would take longer than a small job.
+        """
+        fields = self.buffer(self.argument() + object.__basicsize__, np.int64)
+        strides, size = self.buffer(fields.load(3), np.int64), np.dtype(dtype).itemsize
+        return self.buffer(fields.load(0), dtype), [self.now(strides.load(axis) // size) for axis in range(dimensions)]
+
+    def buffer(self, address: Values, dtype: Any) -> "Buffer":
+        return Buffer(self, self.emit(f"inttoptr i64 {self.printed(address).names[0]} to ptr"), dtype)
+
+    def local(self, dtype: Any, size: int) -> "Buffer":
+        name = f"%s{next(self.numbers)}"
+        self._stack.append(f"{name} = alloca [{size} x {type_of(np.dtype(dtype))}], align 64")
+        return Buffer(self, name, dtype)
+
+    @contextmanager
+    def when(self, condition: Values, loops_to: str | None = None) -> Iterator[None]:
+        label = f"b{next(self.numbers)}"
+        self.lines += [f"br i1 {self.printed(condition).names[0]}, label %{label}, label %{label}.end", f"{label}:"]
+        outside = dict(self.known)
+        yield
+        self.known = outside
+        self.lines += [f"br label %{loops_to or label + '.end'}", f"{label}.end:"]
+
+    @contextmanager
+    def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Values]:
+        counter, label = Variable(self, as_value(start, np.int64)), f"b{next(self.numbers)}"
+        stop = self.now(as_value(stop, np.int64))
+        self.lines += [f"br label %{label}", f"{label}:"]
+        index = counter.get()
+        with self.when(index < stop, loops_to=label):
+            yield index
+            counter.set(index + step)
+
+
+class Variable:
+    """A value that changes in a loop. It keeps the rows and lanes of its first."""
+
+    def __init__(self, function: Function, first: Values) -> None:
+        names, self.lanes = function.printed(first)
+        self.function, self.dtype = function, first.dtype
+        self.cells = [function.local(first.dtype, max(self.lanes, 1)) for _ in names]
+        self.set(first)
+
+    def get(self) -> Values:
+        names = (self.function.printed(cell.load(0, self.lanes)).names[0] for cell in self.cells)
+        return Value("named", self.dtype, detail=Registers(tuple(names), self.lanes))
+
+    def set(self, value: Any) -> None:
+        names = self.function.spread(self.function.printed(as_value(value, self.dtype)), self.dtype, self.lanes)
+        for cell, name in zip(self.cells, itertools.cycle(names)):
+            cell.store(0, Value("named", self.dtype, detail=Registers((name,), self.lanes)))
+
+
+class Buffer:
+    """Memory, indexed by element. A load happens where its value is first used."""
+
+    def __init__(self, function: Function, pointer: str, dtype: Any) -> None:
+        self.function, self.pointer, self.dtype = function, pointer, np.dtype(dtype)
+
+    def places(self, index: Registers) -> list[str]:
+        step = f"getelementptr {type_of(self.dtype)}, ptr {self.pointer}, i64"
+        return [f"ptr {self.function.emit(f'{step} {name}')}, align {self.dtype.itemsize}" for name in index.names]
+
+    def load(self, index: Any, lanes: int = 0) -> Values:
+        return Value("load", self.dtype, (as_value(index, np.int64),), (self, lanes))
+
+    def store(self, index: Any, value: Values) -> None:
+        names, lanes = self.function.printed(value.astype(self.dtype))
+        for name, at in zip(names, self.places(self.function.printed(as_value(index, np.int64))), strict=True):
+            self.function.lines.append(f"store {type_of(self.dtype, lanes)} {name}, {at}")
+
+    def gather(self, start: Values, stride: Values, count: Values, lanes: int, fill: Any = 0) -> Values:
+        """A vector of the `count` elements that lie `stride` apart, and then `fill`."""
+        f = self.function
+        start, count = f.now(start), f.now(count)
+        vector = Variable(f, splat(as_value(fill, self.dtype), lanes))
+        with f.when((count >= lanes) & (stride == 1)):
+            vector.set(self.load(start, lanes))
+        with f.when((count >= lanes) & (stride != 1)):
+            kind, built = type_of(self.dtype, lanes), "poison"
+            for lane in range(lanes):
+                (element,) = f.printed(self.load(start + lane * stride)).names
+                built = f.emit(f"insertelement {kind} {built}, {type_of(self.dtype)} {element}, i32 {lane}")
+            vector.set(Value("named", self.dtype, detail=Registers((built,), lanes)))
+        with f.when((count < lanes) & (count > 0)):
+            staging = f.local(self.dtype, lanes)
+            staging.store(0, vector.get())
+            with f.loop(0, count) as lane:
+                staging.store(lane, self.load(start + lane * stride))
+            vector.set(staging.load(0, lanes))
+        return vector.get()
+
+    def store_first(self, start: Values, vector: Values, count: Values, lanes: int) -> None:
+        """Store at most `count` of a vector's lanes."""
+        f = self.function
+        vector = f.now(vector)
+        with f.when(count >= lanes):
+            self.store(start, vector)
+        with f.when(count < lanes):
+            staging = f.local(self.dtype, lanes)
+            staging.store(0, vector)
+            with f.loop(0, count) as lane:
+                self.store(start + lane, staging.load(lane))
