@@ -5,9 +5,10 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from random_models import KINDS, builtin_atoms, random_atom
+from random_models import KINDS, builtin_atoms, random_atom, with_model
 
 from mmaengine import MMAEngineError, convert, error_bound, from_bits, gemm, get_atom, plan_gemm, samples
+from mmaengine.arithmetic import Exact
 from mmaengine.formats import FloatFormat
 
 
@@ -61,11 +62,17 @@ def test_holds_for_every_float_model():
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "Integer"])
 def test_holds_for_random_parameters_and_schedules(kind):
-    for seed in range(24 if kind == "Fused" else 8):
+    for seed in range(24 if kind in ("Fused", "Exact") else 8):
         atom = random_atom(kind, seed)
         schedule = [{}, {}, {"split_k": 2}, {"promote_every": atom.shape.k}][seed % 4]
         arrays = arrays_of(samples.sample(atom, 30, seed=seed, shape=(2, 2, atom.shape.k * (1 + seed % 3))))
         assert_holds(atom, arrays, **schedule)
+
+
+def test_a_narrow_partial_sum_counts_even_from_zero():
+    model = Exact(group=16, rounding="toward_zero", partial_sum="f16", input_subnormals="keep", nan=0x7FC00000)
+    atom = with_model(get_atom("SM80_16x8x16_F32BF16BF16F32"), model)
+    assert assert_holds(atom, arrays_of(samples.sample(atom, 20, "normal", shape=(2, 2, 16)))) > 0.3
 
 
 @pytest.mark.parametrize("arch", ["H100", "MI250", "MI300X", "RDNA3"])

@@ -150,7 +150,7 @@ def test_a_late_flush_outranks_earlier_rounding():
 def test_hazards():
     a, b = [[7e4, 1e-9, 0.1], [300, 0, 0]], [[300.0], [1], [1]]
     found = explain(a, b, between=("SM80_16x8x16_F16F16F16F16", "A100"), type="f16")
-    assert [(each.name, len(each.sides), each.count) for each in found.hazards] == [
+    assert [(each.name, len(each.sides), each.elements) for each in found.hazards] == [
         *[("out of range", 2, 1)] * 2,
         ("input conversion", 2, 1),
         ("overflow", 1, 2),

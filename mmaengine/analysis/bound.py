@@ -90,7 +90,7 @@ def _load(job: Job, role: str) -> tuple[Array, Array]:
     """An operand's values and sizes."""
     codes, dtype = getattr(job, role), np.float64 if job.a.shape[2] > _LONGEST_IN_FLOAT32 else None
     by_table = codes.itemsize <= 2 and codes.size >> 2 > 256**codes.itemsize and not job.atom.scale_block
-    every_code = {role: np.arange(256**codes.itemsize, dtype=codes.dtype)} if by_table else {}
+    every_code: dict[str, Any] = {role: np.arange(256**codes.itemsize, dtype=codes.dtype)} if by_table else {}
     values, exponents = loaded(job._replace(**every_code), role)
     with np.errstate(all="ignore"):
         values = np.asarray(values, dtype)
@@ -105,7 +105,8 @@ def _widened(job: Job, role: str, seen: Array, sizes: Array, given: Array) -> Ar
     vanished = (seen == 0) & (given != 0)
     if vanished.any():  # a nearer conversion may give the smallest subnormal
         smallest = 1 << getattr(job.atom.operands[role].format, "padding_bits", 0)
-        sizes = _load(job._replace(**{role: np.where(vanished, smallest, getattr(job, role))}), role)[1]
+        raised: dict[str, Any] = {role: np.where(vanished, smallest, getattr(job, role))}
+        sizes = _load(job._replace(**raised), role)[1]
     with np.errstate(all="ignore"):
         return np.maximum(sizes, abs(given) + abs(seen - given))
 

@@ -129,6 +129,6 @@ class Check:
         best = min(found.matches, key=lambda match: self.side.atom.arch not in match.archs)
         atom = next((atom for atom in best.atoms if atom.arch == self.side.atom.arch), best.side.atom)
         sides = (replace(best.side, atom=atom, label="actual"), self.side)
-        at = np.unravel_index(worst, self.problem.shape)
+        at = list(map(int, np.unravel_index(worst, self.problem.shape)))
         why = explanation_of(replace(self.problem, lenient=True), sides, at)
         return [str(replace(found, matches=(best._replace(side=sides[0]),))).splitlines(), *why.reasons()]

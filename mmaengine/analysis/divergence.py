@@ -13,8 +13,9 @@ from ..arithmetic import FloatKind
 from ..arrays import Held
 from ..backends.base import Array
 from ..errors import MMAEngineError
-from .causes import SCHEDULE, Cause, Sides, culprits, describe, evident_cause, gap
+from .causes import Cause, describe
 from .problem import Problem, Side, differ, distance, multiply, values_of
+from .suspects import SCHEDULE, Sides, culprits, evident_cause, gap
 from .trace import draw, trace
 from .words import literal, number
 
@@ -104,19 +105,17 @@ def find_divergence(dot: Problem, sides: Sides) -> Divergence:
     """For one output on which the sides differ."""
     width, block = math.lcm(*(side.atom.shape.k for side in sides)), sides[0].atom.scale_block
     count = -(-dot.k // width)
-    jobs, all_parts = [dot.job(side) for side in sides], [side.parts(dot.k) for side in sides]
+    all_parts = [side.parts(dot.k) for side in sides]
 
     @cache
     def after(windows: int) -> tuple[bool, Array, Array]:
         """Whether the sides differ if K ends there, and their values."""
         stop, codes = min(windows * width, dot.k), []
-        for job, parts in zip(jobs, all_parts, strict=True):
+        for side, parts in zip(sides, all_parts, strict=True):
             clipped = [slice(part.start, min(part.stop, stop)) for part in parts or () if part.start < stop]
-            blocks = -(-stop // (block or 1))
-            scales = {"scale_a": job.scale_a[..., :blocks], "scale_b": job.scale_b[:, :blocks]} if block else {}
-            codes.append(multiply(job._replace(a=job.a[..., :stop], b=job.b[:, :stop], **scales), clipped or None))
-        values = [values_of(side.result, each).ravel()[0] for side, each in zip(sides, codes, strict=True)]
-        return bool(differ(codes[0], sides[0].result, codes[1], sides[1].result).item()), *values
+            codes.append(multiply(dot.along_k(0, stop, block).job(side), clipped or None))
+        first, second = (values_of(side.result, each).ravel()[0] for side, each in zip(sides, codes, strict=True))
+        return bool(differ(codes[0], sides[0].result, codes[1], sides[1].result).item()), first, second
 
     def apart(windows: int) -> float:
         return float(distance(*after(windows)[1:])) if windows else 0.0

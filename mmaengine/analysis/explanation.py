@@ -88,7 +88,7 @@ class Explanation:
     def _accuracy(self) -> list[str]:
         if self.outputs < 2 or self.unit_exponent is None:
             return []
-        rows = [("", "max", "rms", "bias", "bias in size", "proven bound")]
+        rows: list[tuple[str, ...]] = [("", "max", "rms", "bias", "bias in size", "proven bound")]
         for side, figures in zip(self.sides, self.accuracy, strict=True):
             rows.append((str(side), *(f"{x:,.0f}" if 100 <= abs(x) < 1e9 else f"{x:.3g}" for x in figures[1:])))
         heading = f"Error against the exact result, in units of u*S (u = 2^{self.unit_exponent}, S = |A| @ |B| + |C|):"

@@ -9,9 +9,10 @@ import numpy as np
 from ..backends import Job
 from ..backends.base import Array
 from ..formats import FloatFormat
-from .causes import CONVERSION, FLUSH, OVERFLOW, how_converted
+from .causes import how_converted
 from .exact import Truth
 from .problem import Problem, Side, loaded, values_of
+from .suspects import CONVERSION, FLUSH, OVERFLOW
 from .words import counted, number
 
 _DRIFT = 8  # a bias of this many u*S is worth a remark
@@ -22,7 +23,7 @@ _SAMPLE = slice(32)
 class Hazard(NamedTuple):
     name: str
     sides: tuple[str, ...]
-    count: int
+    elements: int  # how many it concerns
     text: str
 
 

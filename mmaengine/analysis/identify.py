@@ -111,7 +111,7 @@ def _roundings(problem: Problem, atom: Atom) -> list[str | None]:
     return list(distinct.values())
 
 
-def _schedules(atom: Atom, k: int, has_c: bool) -> tuple[list[dict[str, int]], list[dict[str, int]]]:
+def _schedules(atom: Atom, k: int, has_c: bool) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The usual ones, and then every length of part that a kernel is likely to use."""
     step = atom.shape.k
     usual = [{}, *[{"split_k": 1}] * has_c, *[{"promote_every": 128}] * (k > 128 and not 128 % step)]

@@ -28,12 +28,16 @@ class Loss(NamedTuple):
         )
 
 
+_EXACT_SUM = Loss()
+
+
 def _share(rounding: Rounding) -> float:
     """Of one unit, how much a rounding can lose."""
     return 0.5 if rounding.startswith("nearest") else 1.0
 
 
 def rounding_loss(fmt: FloatFormat, rounding: Rounding = "nearest_even", bits: int | None = None) -> Loss:
+    """For rounding the accumulator alone, so it follows the step that adds the products."""
     gap = 2.0 ** -(bits or fmt.fraction_bits)
     return Loss(gap * _share(rounding), 0, gap * fmt.smallest_normal)
 
@@ -50,11 +54,11 @@ def period_loss(unit: Arithmetic) -> Loss:
     model = unit.model
     match model:
         case Integer():
-            return Loss()
+            return _EXACT_SUM
         case Exact():
             return _exact(unit, model)
         case FmaChain():
-            return rounding_loss(unit.result)
+            return _EXACT_SUM.then(rounding_loss(unit.result))
         case Fused():
             return _fused(unit, model)
         case Staged():
@@ -84,7 +88,8 @@ def _fused(unit: Arithmetic, model: Fused) -> Loss:
 
 def _exact(unit: Arithmetic, model: Exact) -> Loss:
     fmt, accumulator = model.formats(unit)
-    return _stepped(unit, model, rounding_loss(fmt, model.rounding), fmt, accumulator if model.partial_sum else None)
+    step = _EXACT_SUM.then(rounding_loss(fmt, model.rounding))
+    return _stepped(unit, model, step, fmt, accumulator if model.partial_sum else None)
 
 
 def _stepped(

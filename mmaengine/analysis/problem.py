@@ -174,7 +174,7 @@ def scales_by_k(job: Job, role: str) -> Array:
     if not job.atom.scale_block:
         return None
     blocks = np.arange(job.a.shape[2]) // job.atom.scale_block
-    return job.scale_a[..., blocks] if role == "a" else job.scale_b[:, blocks]
+    return getattr(job, f"scale_{role}").take(blocks, 2 if role == "a" else 1)
 
 
 def loaded(job: Job, role: str) -> Term:

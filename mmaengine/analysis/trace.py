@@ -90,7 +90,7 @@ def trace(dot: Problem, side: Side, ks: Sequence[int]) -> list[Row]:
             terms.append(list(map(Term, values[:, None], exponents[:, None])))
             factors.append(dot.factor(job, role).ravel())
         products = {}
-        for at in np.flatnonzero((factors[0] * factors[1] != 0) | (factors[0] != 0) & (factors[1] != 0)):
+        for at in np.flatnonzero((factors[0] * factors[1] != 0) | (factors[0] != 0) & (factors[1] != 0)).tolist():
             given, seen = [_exact(x[at]) for x in factors], [_exact(x[at].value) for x in terms]
             changes = [
                 f"{role} is taken as {number(float(y))}"
@@ -98,11 +98,11 @@ def trace(dot: Problem, side: Side, ks: Sequence[int]) -> list[Row]:
                 if x != y and x == x
             ]
             row = Row(f"k={ks[at]}", seen[0] * seen[1], note=", ".join(changes))
-            products[int(at)] = row if row.value else row._replace(value=given[0] * given[1], cut=_EVERYTHING)
+            products[at] = row if row.value else row._replace(value=given[0] * given[1], cut=_EVERYTHING)
         zero = unit.start(np.zeros(1, unit.c.code_dtype))
         c = zero if job.c is None else unit.start(job.c.ravel())
         if parts is None:
-            return _chain(unit, terms, products, range(0, length, unit.period), c)
+            return _chain(unit, terms, products, range(0, length, unit.period), c) or [Row("result", _exact(c))]
         for count, part in enumerate(parts, 1):
             steps = _chain(unit, terms, products, range(part.start, unit.padded(part.stop), unit.period), zero)
             if steps:
@@ -176,7 +176,7 @@ def draw(traces: Sequence[tuple[str, list[Row]]], width: int) -> list[str]:
         table.append((label, "", ruler, ""))
         for row in rows:
             notes = [row.note, f"rounded {ROUNDS[row.rounding]}" if row.rounding and row.loses else ""]
-            shown = "huge" if 2**1023 < abs(row.value) < math.inf else f"{float(row.value):.9g}"
+            shown = "huge" if _leading(row.value) > 1023 else f"{float(row.value):.9g}"
             table.append((f"  {row.label}", shown, _binary(row, top, bottom), "; ".join(filter(None, notes))))
     # A long label must not widen the first column.
     headings = {at: label for at, (label, _, bits, _) in enumerate(table) if bits is ruler and len(label) > 22}

@@ -57,9 +57,7 @@ def bound(
     else:
         print(f"{model_line(side)}, {order} order")
         if finite.size:
-            print(
-                f"Bound on the distance from the exact result: median {summary['median']:.3g}, max {summary['max']:.3g}."
-            )
+            print(f"Bound on the error: median {summary['median']:.3g}, max {summary['max']:.3g}.")
         if finite.size < bounds.size:
             lacking = counted(bounds.size - finite.size, bounds.size, "output")
             print(f"No bound for {lacking}: an input is not finite, or a sum may overflow.")
