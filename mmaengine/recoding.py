@@ -44,13 +44,21 @@ class Convert:
             return values.view(np.uint64), codes != codes
         return self._to_float(values, self.target)
 
+    def _float32_will_do(self) -> bool:
+        """Whether the target's gaps are float32's own, or else normal float32s."""
+        fmt = self.target
+        if isinstance(fmt, IntFormat) or fmt == F64 or fmt.fraction_bits == 0:
+            return False
+        return fmt.min_exponent == F32.min_exponent or (fmt.smallest_subnormal > 2.0**-126 and fmt.max_exponent < 126)
+
     def _values(self, codes: Values) -> Values:
-        """As float64, exactly or else so that a later rounding is still the only one."""
+        """As floats, exactly or else so that a later rounding is still the only one."""
         if isinstance(self.source, FloatFormat):
             narrow = decode(self.source, codes)
-            values = narrow.astype(np.float64)
+            if self._float32_will_do():
+                return narrow
             # Not every processor keeps a NaN's sign when it widens it.
-            return np.where(narrow != narrow, np.where(bits_of(narrow) < 0, -np.nan, np.nan), values)
+            return np.where(narrow != narrow, np.where(bits_of(narrow) < 0, -np.nan, np.nan), narrow.astype(np.float64))
         if isinstance(self.source, IntFormat):
             return decode(self.source, codes).astype(np.float64)
         integers = codes.view(self.source)
@@ -86,8 +94,8 @@ class Convert:
         if not fmt.has_zero:
             rounded = np.where((values != 0) & (rounded == 0), np.copysign(fmt.smallest_normal, values), rounded)
         is_nan, infinite = values != values, abs(values) == np.inf
-        beyond = (rounded > fmt.max) | (rounded < fmt.min)
-        limit = np.where(rounded > 0, fmt.max, fmt.min)
+        beyond = ((rounded > fmt.max) | (rounded < fmt.min)) & ~is_nan
+        limit = np.where(rounded > 0, *np.array([fmt.max, fmt.min], values.dtype))
         stops = {"toward_zero": beyond, "up": values < 0, "down": values > 0}.get(rounding)
         if self.overflow == "saturate":
             rounded, bad = np.where(beyond, limit, rounded), is_nan & (not fmt.has_nan)

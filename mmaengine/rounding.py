@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from .formats import Rounding
+from .formats import F32, Rounding
 from .primitives import Values, bits_of
-
-_BEYOND_ANY_FORMAT = 2.0**200
 
 
 def round_to_integer(values: Values, rounding: Rounding) -> Values:
@@ -26,12 +24,26 @@ def reciprocal(powers_of_two: Values) -> Values:
 
 
 def round_to_precision(values: Values, fraction_bits: int, min_exponent: int, rounding: Rounding) -> Values:
-    """Keep `fraction_bits` bits below the leading bit, which counts as at least 2^min_exponent. Nothing overflows."""
-    leading = np.maximum(binade(values), 2.0**min_exponent)
-    if values.dtype == np.float64:
-        leading = np.minimum(leading, _BEYOND_ANY_FORMAT)
+    """Keep `fraction_bits` bits below the leading bit, which counts as at least 2^min_exponent."""
+    if values.dtype == np.float32 and min_exponent == F32.min_exponent:
+        return _round_bits(values, F32.fraction_bits - fraction_bits, rounding)
+    ceiling = 2.0 ** (200 if values.dtype == np.float64 else 126)  # past the format's range, yet safe to invert
+    leading = np.minimum(np.maximum(binade(values), 2.0**min_exponent), ceiling)
     gap = leading * 2.0**-fraction_bits
     return round_to_integer(values * reciprocal(gap), rounding) * gap
+
+
+def _round_bits(values: Values, dropped: int, rounding: Rounding) -> Values:
+    """A float32's low bits rounded away by a carry into the rest. A NaN may not stay one."""
+    bits, mask = bits_of(values), (1 << dropped) - 1
+    carry = {
+        "nearest_even": (mask >> 1) + ((bits >> dropped) & min(dropped, 1)),
+        "nearest_away": (mask + 1) >> 1,
+        "toward_zero": 0,
+        "up": ~(bits >> 31) & mask,
+        "down": (bits >> 31) & mask,
+    }[rounding]
+    return ((bits + carry) & ~mask).view(np.float32)
 
 
 def flush(values: Values, smallest_normal: float, keep_sign: bool = True) -> Values:

@@ -40,6 +40,11 @@ def parts_of(atom: Atom, k: int, promote_every: int | None, split_k: int | None)
 
 
 def multiply_in_parts(backend: Backend, job: Job, parts: list[slice]) -> Array:
+    every = parts[0].stop
+    if all(part.start == number * every for number, part in enumerate(parts)):
+        d = backend.multiply_promoted(job, every)
+        if d is not None:
+            return d
     unit, (batch, m, _), n = job.atom.arithmetic, job.a.shape, job.b.shape[2]
     memory: Memory = "numpy" if backend.memory == "dpnp" else backend.memory  # dpnp has no elementwise kernels of ours
 

@@ -100,6 +100,20 @@ def test_around_every_tie(type, in_numpy):
             assert_same_values(convert(values, type, mode, saturate), expected)
 
 
+@pytest.mark.parametrize("type", ["f32", *ORACLES])
+def test_float32_converts_as_its_float64_does(type, in_numpy):
+    with np.errstate(all="ignore"):
+        ties = around_every_tie("bf16" if type == "f32" else type)[::5].astype(np.float32)
+        words = np.concatenate([to_bits(ties) + np.uint32(step) - np.uint32(1) for step in range(3)])
+        values = from_bits(np.append(words, np.uint32([0x7FFFFFFF, 0xFF800001, 0x7F7FFFFF, 0xFF800000])), "f32")
+        values = values if get_format(type).has_nan else values[~np.isnan(values)]
+        wide = values.astype(np.float64)
+    for mode in MODES:
+        for saturate in (True, False)[: 1 + get_format(type).has_nan]:
+            got, expected = (to_bits(convert(x, type, mode, saturate)) for x in (values, wide))
+            np.testing.assert_array_equal(got, expected)
+
+
 @pytest.mark.parametrize(
     ("type", "mode"), [*zip(ORACLES, [*MODES] * 3, strict=False), ("bf16", "ck_standard"), ("s4", "up")]
 )

@@ -180,6 +180,11 @@ def test_schedules_and_scales_on_the_gpu():
         got = gemm(*map(cupy.asarray, (a, b, c)), **options)
         np.testing.assert_array_equal(to_bits(got).get(), to_bits(gemm(a, b, c, **options)))
 
+    long = np.random.default_rng(2).normal(size=(300, 1000))
+    for arch, type in (("H100", "e4m3"), ("Ada", "e4m3"), ("B200", "bf16")):
+        got = gemm(cupy.asarray(long), cupy.asarray(long).T, 1, arch=arch, type=type, promote_every=128)
+        np.testing.assert_array_equal(got.get(), gemm(long, long.T, 1, arch=arch, type=type, promote_every=128))
+
     def scaled(a, b):
         (a, scale_a), (b, scale_b) = quantize(a, "nvfp4"), quantize(b, "nvfp4", axis=-2)
         return to_bits(gemm(a, b, arch="B200", scale_a=scale_a, scale_b=scale_b))

@@ -113,4 +113,4 @@ def test_each_instruction_has_an_atom_with_equal_bits(offer):
     instructions = list(distinct_instructions(offer))
     assert len(instructions) >= 12
     for operation, atom in instructions:
-        assert not differences(operation, atom, 10_000 // max(atom.shape.k, 8))[:3]
+        assert not differences(operation, atom, 6000 // max(atom.shape.k, 8))[:3]

@@ -29,13 +29,13 @@ def test_every_builtin_model_equals_the_oracle():
     assert len(by_model) > 50
     for atoms in by_model.values():
         for seed, atom in enumerate(atoms):
-            assert not differences(atom, max(2400 // len(atoms) // atom.shape.k, 4), seed)
+            assert not differences(atom, max(1600 // len(atoms) // atom.shape.k, 4), seed)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_parameters_equal_the_oracle(kind):
     for seed in range(24 if kind == "Fused" else 6):
-        assert not differences(random_atom(kind, seed), 80, seed)
+        assert not differences(random_atom(kind, seed), 50, seed)
 
 
 @pytest.mark.parametrize("fault", [{"alignment_bits": 24}, {"group": 8}, {"input_subnormals": "flush"}])

@@ -161,12 +161,11 @@ class NarrowLanes(Lanes):
 
     def round(self, value: Values, fmt: FloatFormat, rounding: Rounding, fraction_bits: int) -> Values:
         """A float32 that underflows may give +0 here, as it does in every kind that passes one."""
-        never_subnormal = fmt.min_exponent < self.lowest_exponent
         min_exponent = max(fmt.min_exponent, self.lowest_exponent)
-        if value.dtype == np.float32 and never_subnormal and (rounding == "toward_zero" or fraction_bits == 23):
-            rounded = (bits_of(value) & -(1 << (23 - fraction_bits))).view(np.float32)
-        elif (fmt, rounding, fraction_bits) == (F32, "nearest_even", 23):
+        if (fmt, rounding, fraction_bits) == (F32, "nearest_even", 23):
             rounded = value.astype(np.float32)
+        elif value.dtype == np.float32 and fmt.min_exponent < self.lowest_exponent:  # so it is never subnormal
+            rounded = round_to_precision(value, fraction_bits, F32.min_exponent, rounding)
         elif rounding == "nearest_even" and fraction_bits < 22 and value.dtype == np.float32:
             # Beside a number whose last bit is the one to keep, an addition does the rounding.
             lever = np.maximum(binade(value), 2.0**min_exponent) * (1.5 * 2.0 ** (23 - fraction_bits))

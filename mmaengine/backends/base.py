@@ -55,6 +55,10 @@ class Backend(ABC):
     def multiply(self, job: Job) -> Array:
         """A new C-contiguous (batch, m, n) array of D's codes, for an atom that passed `check`."""
 
+    def multiply_promoted(self, job: Job, every: int) -> Array | None:
+        """The job with each `every` of K started from zero and added to C in f32, if one kernel can do that."""
+        return None
+
     def upload(self, codes: Array) -> Array:
         """For dpnp memory: a NumPy array's copy, on the queue that this backend prefers."""
         raise NotImplementedError

@@ -10,7 +10,7 @@ from . import get_backend
 from .base import Array, Backend, Device, Job
 from .cupy_runtime import Gpu, Kernel, current_gpu, import_cupy
 from .gpu_elementwise import exact_options
-from .shortcuts import best_shortcut, native_job
+from .shortcuts import Shortcut, best_shortcut, native_job
 
 _WORK_AT_ONCE = 1 << 39  # multiply-adds in one launch, between two looks at Ctrl-C
 _SMALL_TILE = 64
@@ -25,11 +25,21 @@ class GpuBackend(Backend):
         return Device(gpu.name, driver=gpu.driver, toolkit=gpu.toolkit)
 
     def multiply(self, job: Job) -> Array:
-        gpu, (_, m, k), n = current_gpu(), job.a.shape, job.b.shape[2]
-        arch = _known_arch(gpu)
-        tile = (m, n, k) if (m, n, k) == job.atom.shape or max(m, n) < _SMALL_TILE else None
-        shortcut = arch and best_shortcut(job.atom.arithmetic, arch, tile)
-        return get_backend(gpu.vendor).multiply(native_job(job, shortcut)) if shortcut else emulate(job)
+        shortcut = _shortcut(job)
+        return get_backend(current_gpu().vendor).multiply(native_job(job, shortcut)) if shortcut else emulate(job)
+
+    def multiply_promoted(self, job: Job, every: int) -> Array | None:
+        shortcut = _shortcut(job)
+        if shortcut is None:
+            return None
+        every = every // shortcut.group * shortcut.atom.arithmetic.period if shortcut.group else every
+        return get_backend(current_gpu().vendor).multiply_promoted(native_job(job, shortcut), every)
+
+
+def _shortcut(job: Job) -> Shortcut | None:
+    arch, (_, m, k), n = _known_arch(current_gpu()), job.a.shape, job.b.shape[2]
+    tile = (m, n, k) if (m, n, k) == job.atom.shape or max(m, n) < _SMALL_TILE else None
+    return best_shortcut(job.atom.arithmetic, arch, tile) if arch else None
 
 
 @cache

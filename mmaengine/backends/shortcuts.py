@@ -1,6 +1,6 @@
 """When a GPU's own matrix instructions give exactly another architecture's bits, judged by the models' parameters."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -58,7 +58,7 @@ def shortcuts(wanted: Arithmetic, arch: str) -> tuple[Shortcut, ...]:
     return tuple(match for match in found if match)
 
 
-@cache
+@lru_cache(4096)
 def best_shortcut(wanted: Arithmetic, arch: str, tile: tuple[int, int, int] | None) -> Shortcut | None:
     """For a job of one small `tile` in each batch entry, or else a large one."""
 

@@ -177,11 +177,30 @@ class GemmKernel:
             seen.include(term)
         return seen
 
+    def _panel_of_b(self, first_k: Values, depth: Values, column: Values) -> tuple[Buffer, Values]:
+        """B's codes in rows of whole vectors, and their stride. If B has none, they are copied, column by column."""
+        f, b, lanes = self.f, self.b, self.tile.lanes
+        corner = f.now(b.at(self.entry, first_k, self.left + column))
+        copy = f.local(b.codes.dtype, depth_of(self.unit) * lanes)
+        in_place = f.now((b.column_stride == 1) & (self.columns - column >= lanes))
+        with f.when(~in_place):
+            with f.loop(0, depth) as k:
+                copy.store(k * lanes, splat(as_value(0, copy.dtype), lanes))
+            with f.loop(0, np.minimum(self.columns - column, lanes)) as lane:
+                first = f.now(corner + lane * b.column_stride)
+                for start, stop, at_once in ((0, depth & -8, 8), (depth & -8, depth, 1)):
+                    with f.loop(start, stop, at_once) as k:
+                        ks = k + rows_of(range(at_once))
+                        copy.store(ks * lanes + lane, b.codes.load(first + ks * b.row_stride))
+        address = np.where(in_place, b.codes.address() + corner * copy.dtype.itemsize, copy.address())
+        return f.buffer(address, copy.dtype), f.now(np.where(in_place, b.row_stride, lanes))
+
     def _decode_b(self, first_k: Values, depth: Values, column: Values, seen: _Range) -> None:
         f, unit, lanes = self.f, self.unit, self.tile.lanes
+        present = f.now(np.minimum(depth, self.k - first_k))
+        panel, stride = self._panel_of_b(first_k, present, column)
         with f.loop(0, depth) as k:
-            count, scale = f.now(np.where(first_k + k < self.k, self.columns - column, 0)), None
-            codes = self.b.vector(self.entry, first_k + k, self.left + column, count, lanes)
+            codes, scale = panel.gather(k * stride, 1, np.where(k < present, lanes, 0), lanes), None
             if unit.scale_block:
                 block = (first_k + k) // unit.scale_block
                 count = np.where(block * unit.scale_block < self.k, self.columns - column, 0)
@@ -220,7 +239,7 @@ def elementwise_kernel(function: Recoding, dtypes: Sequence[np.dtype[Any]], lane
     any_bad = Variable(f, splat(as_value(False, bool), lanes))
     with f.loop(f.first, f.last, lanes) as at:
         # Spare lanes repeat an element, since any other filling might be bad.
-        vectors = [x.gather(at, as_value(1, np.int64), f.last - at, lanes, fill=x.load(at)) for x in inputs]
+        vectors = [x.gather(at, 1, f.last - at, lanes, fill=x.load(at)) for x in inputs]
         codes, bad = function(*vectors)
         output.store_first(at, codes, f.last - at, lanes)
         any_bad.set(any_bad.get() | bad)

@@ -107,6 +107,9 @@ class Buffer:
     def __init__(self, function: Function, pointer: str, dtype: Any) -> None:
         self.function, self.pointer, self.dtype = function, pointer, np.dtype(dtype)
 
+    def address(self) -> Values:
+        return Value("named", np.int64, detail=Registers((self.function.emit(f"ptrtoint ptr {self.pointer} to i64"),)))
+
     def places(self, index: Registers) -> list[str]:
         step = f"getelementptr {type_of(self.dtype)}, ptr {self.pointer}, i64"
         return [f"ptr {self.function.emit(f'{step} {name}')}, align {self.dtype.itemsize}" for name in index.names]
@@ -124,18 +127,13 @@ class Buffer:
         f = self.function
         start, count = f.now(start), f.now(count)
         vector = Variable(f, splat(as_value(fill, self.dtype), lanes))
-        with f.when((count >= lanes) & (stride == 1)):
+        whole = f.now((count >= lanes) & (stride == 1))
+        with f.when(whole):
             vector.set(self.load(start, lanes))
-        with f.when((count >= lanes) & (stride != 1)):
-            kind, built = type_of(self.dtype, lanes), "poison"
-            for lane in range(lanes):
-                (element,) = f.printed(self.load(start + lane * stride)).names
-                built = f.emit(f"insertelement {kind} {built}, {type_of(self.dtype)} {element}, i32 {lane}")
-            vector.set(Value("named", self.dtype, detail=Registers((built,), lanes)))
-        with f.when((count < lanes) & (count > 0)):
+        with f.when(~whole & (count > 0)):
             staging = f.local(self.dtype, lanes)
             staging.store(0, vector.get())
-            with f.loop(0, count) as lane:
+            with f.loop(0, np.minimum(count, lanes)) as lane:
                 staging.store(lane, self.load(start + lane * stride))
             vector.set(staging.load(0, lanes))
         return vector.get()

@@ -73,7 +73,6 @@ class NvidiaBackend(Backend):
         return d
 
     def multiply_promoted(self, job: Job, every: int) -> Array | None:
-        """In one kernel, the job with each `every` of K started from zero and added in f32; None if it has none."""
         atom, (batch, m, k), n = job.atom, job.a.shape, job.b.shape[2]
         if atom.types[0] != "f32" or every % (4 * atom.shape.k) or pipeline.route(atom, batch, m, n, k):
             return None
