@@ -145,7 +145,7 @@ def _schedule(dot: Problem, side: Side) -> str:
         return "passes one accumulator through all of K"
     cuts = [f"every {side.promote_every} k"] * bool(side.promote_every)
     cuts += [f"for each of {side.split_k} parts of K" if side.split_k != 1 else "for the products"] * bool(side.split_k)
-    return f"starts a fresh accumulator {listed(cuts)}, and adds those{' to C' * ('c' in dot.held)} in f32"
+    return f"starts a fresh accumulator {listed(cuts)}, and adds those{' to C' * ('c' in dot.held)} in order"
 
 
 def _bits(dot: Problem, side: Side) -> str:

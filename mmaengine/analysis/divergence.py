@@ -1,10 +1,11 @@
 """Where along K two sides part on one output, why, and the least input that shows it."""
 
 import math
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import combinations
+from itertools import combinations, count
 from typing import Any
 
 import numpy as np
@@ -104,32 +105,32 @@ def _differs(dot: Problem, sides: Sides) -> bool:
 def find_divergence(dot: Problem, sides: Sides) -> Divergence:
     """For one output on which the sides differ."""
     width, block = math.lcm(*(side.atom.shape.k for side in sides)), sides[0].atom.scale_block
-    count = -(-dot.k // width)
+    windows = -(-dot.k // width)
     all_parts = [side.parts(dot.k) for side in sides]
 
     @cache
-    def after(windows: int) -> tuple[bool, Array, Array]:
+    def after(done: int) -> tuple[bool, Array, Array]:
         """Whether the sides differ if K ends there, and their values."""
-        stop, codes = min(windows * width, dot.k), []
+        stop, codes = min(done * width, dot.k), []
         for side, parts in zip(sides, all_parts, strict=True):
             clipped = [slice(part.start, min(part.stop, stop)) for part in parts or () if part.start < stop]
             codes.append(multiply(dot.along_k(0, stop, block).job(side), clipped or None))
         first, second = (values_of(side.result, each).ravel()[0] for side, each in zip(sides, codes, strict=True))
         return bool(differ(codes[0], sides[0].result, codes[1], sides[1].result).item()), first, second
 
-    def apart(windows: int) -> float:
-        return float(distance(*after(windows)[1:])) if windows else 0.0
+    def apart(done: int) -> float:
+        return float(distance(*after(done)[1:])) if done else 0.0
 
     def jump(start: int, stop: int) -> float:
         return 0 if apart(start) == apart(stop) else apart(stop) - apart(start)
 
-    first = next((at for at in range(min(count, _ONE_BY_ONE)) if after(at + 1)[0]), None)
+    first = next((at for at in range(min(windows, _ONE_BY_ONE)) if after(at + 1)[0]), None)
     if first is None:
-        first = _search(count, lambda start, stop: after(stop)[0])
-    largest, examined = _search(count, jump), first
-    if apart(count) == 0:  # the two differ only in the bits of a NaN or a zero
-        examined = _search(count, lambda start, stop: after(stop)[0] and apart(stop) == 0)
-    elif jump(largest, largest + 1) >= max(apart(count) / 2, 8 * apart(first + 1)) or apart(largest + 1) == np.inf:
+        first = _search(windows, lambda start, stop: after(stop)[0])
+    largest, examined = _search(windows, jump), first
+    if apart(windows) == 0:  # the two differ only in the bits of a NaN or a zero
+        examined = _search(windows, lambda start, stop: after(stop)[0] and apart(stop) == 0)
+    elif jump(largest, largest + 1) >= max(apart(windows) / 2, 8 * apart(first + 1)) or apart(largest + 1) == np.inf:
         examined = largest
     spans = {at: range(at * width, min((at + 1) * width, dot.k)) for at in (examined, first)}
     plain = tuple(replace(side, promote_every=None, split_k=None) for side in sides)
@@ -146,9 +147,9 @@ def find_divergence(dot: Problem, sides: Sides) -> Divergence:
     return Divergence(spans[first], spans[first], (describe(SCHEDULE, dot, sides),), whole, minimal)
 
 
-def _search(count: int, score: Callable[[int, int], float]) -> int:
+def _search(windows: int, score: Callable[[int, int], float]) -> int:
     """Narrow down to one window by following the best-scoring stretch, the earliest of equals."""
-    start, stop = 0, count
+    start, stop = 0, windows
     while stop - start > 1:
         stride = -(-(stop - start) // _CHECKPOINTS)
         stretches = [(at, min(at + stride, stop)) for at in range(start, stop, stride)]
@@ -199,42 +200,41 @@ def _blame_arithmetic(whole: Example) -> tuple[Example, list[Cause]]:
 
 def _shrink(example: Example, holds: Callable[[Problem], bool]) -> Example:
     """Few terms for which `holds` is true. They keep their values, so that users can find them in their data."""
-    small, everything = _drop_terms(example, holds), range(example.dot.k)
-    if np.count_nonzero(small.dot.given("a")) > 2 and example.dot.k <= _MOST_PAIRED:
-        for kept in (*combinations(everything, 1), *combinations(everything, 2)):
-            for pair in _without_terms(example, [at for at in everything if at not in kept])[-1:]:
-                if holds(pair.dot):
-                    return _drop_terms(pair, holds)
-    return small
+
+    def only(kept: Iterable[int], with_c: bool) -> Problem:
+        mask, a, b = np.isin(np.arange(example.dot.k), list(kept)), example.dot.held["a"], example.dot.held["b"]
+        dot = example.dot.having(a=a._replace(codes=a.codes * mask), b=b._replace(codes=b.codes * mask[:, None]))
+        return dot if with_c else dot.having(c=None)
+
+    live = np.flatnonzero(example.dot.held["a"].codes.ravel() | example.dot.held["b"].codes.ravel()).tolist()
+    kept = next((terms for terms in _few_of(live) if holds(only(terms, True))), live)
+    size, tries = len(kept), count()
+    while size and next(tries) < _MOST_TRIES:
+        smaller = (kept[:at] + kept[at + size :] for at in range(0, len(kept), size))
+        found = next((terms for terms in smaller if next(tries) < _MOST_TRIES and holds(only(terms, True))), None)
+        kept, size = (kept, size // 2) if found is None else (found, size)
+    return _closed_up(replace(example, dot=only(kept, not holds(only(kept, False)))), kept or [0], holds)
 
 
-def _drop_terms(example: Example, holds: Callable[[Problem], bool]) -> Example:
-    tries, improved = 0, True
-    while improved and tries < _MOST_TRIES:
-        improved, size = False, 1 << (example.dot.k - 1).bit_length()
-        if "c" in example.dot.held and holds(example.dot.having(c=None)):
-            example = replace(example, dot=example.dot.having(c=None))
-        while size and tries < _MOST_TRIES:
-            for start in reversed(range(0, example.dot.k, size)):
-                for smaller in _without_terms(example, range(start, start + size)):
-                    tries += 1
-                    if holds(smaller.dot):
-                        example, improved = smaller, True
-                        break
-            size //= 2
-    return example
+def _few_of(live: list[int]) -> Iterator[list[int]]:
+    """Dropping terms one by one soon gets stuck, since every term moves the roundings. Small sets are tried first."""
+    if len(live) <= _MOST_PAIRED:
+        return (list(terms) for size in range(3) for terms in combinations(live, size))
+    rng = random.Random(0)
+    sizes = [size for size in (2, 3, 4) for _ in range(_MOST_TRIES // 3)]
+    return (sorted(rng.sample(live, size)) for size in sizes)
 
 
-def _without_terms(example: Example, ks: Sequence[int]) -> list[Example]:
-    """With these terms cut out, and with them zero."""
+def _closed_up(example: Example, kept: list[int], holds: Callable[[Problem], bool]) -> Example:
+    """Without the zeros, as far as every term stays in the same company."""
     dot, block = example.dot, example.sides[0].atom.scale_block
-    keep = ~np.isin(np.arange(dot.k), ks)
-    a, b, options = dot.held["a"], dot.held["b"], []
-    if keep.any() and not keep.all() and not (block and keep[-1]):
-        shorter = dot.along_k(0, int(keep.sum()), block)
-        shorter = shorter.having(a=a._replace(codes=a.codes[..., keep]), b=b._replace(codes=b.codes[:, keep]))
-        options.append(replace(example, dot=shorter, ks=tuple(np.array(example.ks)[keep].tolist())))
-    if a.codes[..., ~keep].any() or b.codes[:, ~keep].any():
-        zeroed = dot.having(a=a._replace(codes=a.codes * keep), b=b._replace(codes=b.codes * keep[:, None]))
-        options.append(replace(example, dot=zeroed))
-    return options
+    leading = list(range(kept[-1] + 1))
+    for ks in [leading] if block else [kept, leading[kept[0] :], leading]:
+        a, b = dot.held["a"], dot.held["b"]
+        shorter = dot.along_k(0, len(ks), block).having(
+            a=a._replace(codes=a.codes[..., ks]), b=b._replace(codes=b.codes[:, ks])
+        )
+        closed = Example(shorter, example.sides, tuple(example.ks[at] for at in ks))
+        if holds(shorter) and closed.table() == example.table():
+            return closed
+    return example

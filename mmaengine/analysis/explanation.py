@@ -124,7 +124,7 @@ class Explanation:
         for at, cause in enumerate(found.causes):
             lines += wrapped(f"{'Also' if at else 'Cause'}: {cause.name}. {cause.text}", "", "  ")
         table = (found.whole if all_terms else found.minimal).table()
-        terms = "Those terms" if all_terms else "The fewest of those terms that show it"
+        terms = "All the terms" if all_terms else "The few terms that show it"
         running = "; C is the sum so far" * (found.examined[0] > 0 and any(line.split()[0] == "C" for line in table))
         return [
             lines,

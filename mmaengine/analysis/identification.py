@@ -69,7 +69,7 @@ class Identification:
         inputs = f"rounded to {side.atom.types[1]} ({side.rounding})" if side.rounding else f"as {side.atom.types[1]}"
         schedule = "one accumulator, in rising k"
         if parts:
-            schedule = f"{len(parts)} parts of {parts[0].stop} k, each from zero, added in f32"
+            schedule = f"{len(parts)} parts of {parts[0].stop} k, each from zero, added in order"
             schedule = schedule if len(parts) > 1 else "the products from zero, and C added last"
         call = ", ".join(f"{key}={value!r}".replace("'", '"') for key, value in candidate.options.items())
         rows = [("runs on", listed(archs)), ("inputs", inputs), ("schedule", schedule), ("gemm with", call)]

@@ -107,7 +107,7 @@ def trace(dot: Problem, side: Side, ks: Sequence[int]) -> list[Row]:
             steps = _chain(unit, terms, products, range(part.start, unit.padded(part.stop), unit.period), zero)
             if steps:
                 total = _exact(values_of(unit.d, multiply(job, parts[:count])))
-                rows += [*steps, Row("total", total, note="this part, begun from zero, is added in f32")]
+                rows += [*steps, Row("total", total, note="this part, begun from zero, is added")]
     return rows
 
 
