@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from mmaengine import MMAEngineError, catalog, discovery, get_atom, load_specs, mma, probe
 from mmaengine.arithmetic import Exact
 from mmaengine.backends import Device, get_backend
-from mmaengine.backends.reference import ReferenceBackend
+from mmaengine.backends.reference import ReferenceBackend, evaluate
 from mmaengine.cli import app
 from mmaengine.discovery import search
 from mmaengine.discovery.writing import spec_text
@@ -132,7 +132,10 @@ def test_one_odd_place_in_a_tile_fits_no_model(tmp_path):
     found.save_counterexamples(tmp_path / "odd.npz")
     saved = np.load(tmp_path / "odd.npz")
     assert len(saved["a"]) == min(found.mismatches, 1000) > 0
-    assert (saved["observed"] == saved["c"]).all()
+    dots = saved["a"][:, None], saved["b"][..., None], saved["c"][:, None, None]
+    truth, closest = (evaluate(atom.arithmetic, *dots).ravel() for atom in (get_atom(SMALL), found.closest))
+    assert ((saved["observed"] == saved["c"]) | (saved["observed"] == truth)).all()
+    assert (saved["predicted"] == closest).all()
     assert (saved["observed"] != saved["predicted"]).all()
 
 

@@ -65,11 +65,12 @@ class _Sparse:
     def __init__(self, atom: Atom, count: int, rng: np.random.Generator) -> None:
         self.formats: dict[str, Any] = {role: operand.format for role, operand in atom.operands.items()}
         self.count, self.rng, self.k, self.block = count, rng, atom.shape.k, atom.scale_block
+        self.two_ties = self.chance(0.25 * (self.formats["d"].fraction_bits < 23))
 
     def between(self, low: Any, high: Any) -> Array:
         return self.rng.integers(low, np.maximum(low, high), self.count, endpoint=True)
 
-    def chance(self, probability: float) -> Array:
+    def chance(self, probability: Any) -> Array:
         return self.rng.random(self.count) < probability
 
     def either(self, *options: Any) -> Array:
@@ -85,7 +86,7 @@ class _Sparse:
         width = self.formats[role].fraction_bits
         full, one_bit = (1 << width) - 1, (1 << width) >> self.between(1, width)
         fractions = self.either(one_bit, (1 << width) >> 1, full & -one_bit, full, self.between(0, full))
-        return 1 + np.where(self.chance(plain), 0, fractions) * 2.0**-width
+        return 1 + np.where(self.chance(plain + (1 - plain) * 0.8 * self.two_ties), 0, fractions) * 2.0**-width
 
     def exponents(self) -> tuple[Array, Array]:
         """Of each term, and whether the partner cancels the lead."""
@@ -101,12 +102,16 @@ class _Sparse:
             *([self.between(smallest - 2, smallest + 1)] * 2 if low < smallest else []),
             *([self.between(smallest, d.min_exponent + 2)] if low < d.min_exponent else []),
         )
-        cancels = self.chance(0.35)
+        cancels = self.chance(0.35) & ~self.two_ties
         tie = 1 + self.either(d.fraction_bits, d.fraction_bits, d.fraction_bits + 1, 23, self.between(1, 23))
         partner = np.where(cancels, 0, self.either(tie, tie, tie, self.between(0, 3), self.between(0, _DEEPEST)))
         small = self.either(self.between(1, _DEEPEST), self.between(1, 36), tie + self.between(1, 14))
         others = [self.either(small + self.between(-1, 3), tie, self.between(0, _DEEPEST)) for _ in range(_TERMS - 3)]
-        return lead - np.stack([0 * lead, partner, small, *others]), cancels
+        gaps = np.stack([0 * lead, partner, small, *others])
+        # Where f32 steps are narrowed afterwards, a small term shows only by tipping two ties.
+        two_ties = np.broadcast_arrays(d.fraction_bits + 1, 24 + self.between(1, 20), 24)
+        gaps[1:4] = np.where(self.two_ties, two_ties, gaps[1:4])
+        return lead - gaps, cancels
 
     def places(self, exponents: Array) -> Array:
         """Each term's k: often a neighbour of the lead's. K stands for C, and K + 1 for a term that is left out."""
@@ -116,6 +121,7 @@ class _Sparse:
         too_large = exponents[0] > self.span("a", "b", "scale_a", "scale_b")[1]
         as_c = np.where(too_large, 0, self.either(0, 0, 1, 2, -1, -1))
         present = np.stack([self.chance(probability) for probability in (1, 0.75, 0.8, 0.25, 0.1)])
+        present[:4] |= self.two_ties
         return np.where(present, np.where(np.arange(_TERMS)[:, None] == as_c, self.k, places), self.k + 1)
 
     def split(self, exponent: Array, first: str, second: str) -> tuple[Array, Array]:

@@ -34,10 +34,11 @@ class _Effort(NamedTuple):
 _EFFORTS = (
     _Effort(None),
     _Effort(5, spacing=1),
-    _Effort(3, pairs=True),
+    _Effort(3, shaken=True),
+    _Effort(2, pairs=True),
     _Effort(None, shaken=True),
-    _Effort(4, shaken=True),
-    _Effort(3, pairs=True),
+    _Effort(3, shaken=True),
+    _Effort(2, pairs=True),
 )
 
 
@@ -119,8 +120,10 @@ class Search:
         space = self.spaces[type(model)]
         while True:
             before, model = model, self.best_of(model, space.shifted(model, effort.spacing))
-            for name in space.values:
+            for name in self.rng.permutation(list(space.values)).tolist() if effort.shaken else space.values:
                 model = self.best_of(model, space.neighbours(model, [name], effort.spacing))
+            if model == before:
+                model = self.best_of(model, space.exchanged(model))
             for names in combinations(space.values, 2) if effort.pairs else ():
                 if model == before:
                     model = self.best_of(model, space.neighbours(model, names, None))

@@ -7,10 +7,11 @@ from typing import Any, get_args
 import msgspec
 import numpy as np
 from msgspec import inspect
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ..arithmetic import Kind, Model
 from ..arithmetic.base import Bits, Group, NanCode
+from ..formats import Rounding
 
 _BITS, _GROUP, _NAN_CODE = (get_args(alias)[1] for alias in (Bits, Group, NanCode))
 _USUAL_BITS = 26  # where a search starts: about what real adders keep
@@ -48,7 +49,7 @@ class Space:
         assert isinstance(info, inspect.StructType)
         self.kind = kind
         self.values = {field.name: _values(field.type, k, nans) for field in info.fields}
-        self.graded = {name for name, values in self.values.items() if len(values) > 16}  # such as counts of bits
+        self.graded = [name for name, values in self.values.items() if len(values) > 16]  # such as counts of bits
         self.plain = {
             field.name: self._usual(field.name) if field.default is msgspec.NODEFAULT else field.default
             for field in info.fields
@@ -79,6 +80,20 @@ class Space:
         counts = {name: getattr(model, name) for name in self.graded if self.plain[name] == _USUAL_BITS}
         shifts = range(1 - min(counts.values()), _BITS.le - max(counts.values()) + 1, spacing) if counts else ()
         return [replace(model, **{name: bits + shift for name, bits in counts.items()}) for shift in shifts]
+
+    def exchanged(self, model: Kind) -> list[Kind]:
+        """The model with one count of bits handed to another parameter, with or without its two roundings swapped.
+        On a single term, to cut it and to cut the result look alike."""
+        values = asdict(model)
+        roundings = [name for name, value in values.items() if value in get_args(Rounding)][:2]
+        swap = {name: values[other] for name, other in zip(roundings, roundings[::-1], strict=True)}
+        return [
+            replace(model, **{giver: refill, taker: values[giver]}, **swapped)
+            for giver, taker in permutations(self.graded, 2)
+            if values[giver] is not None and values[giver] in self.values[taker]
+            for refill in (self.plain[giver], self.values[giver][-1])
+            for swapped in ({}, swap)
+        ]
 
     def shaken(self, model: Kind, rng: np.random.Generator) -> Kind:
         """With about half its parameters back at their plain values, and any group."""
