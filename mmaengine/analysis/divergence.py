@@ -207,7 +207,7 @@ def _shrink(example: Example, holds: Callable[[Problem], bool]) -> Example:
         return dot if with_c else dot.having(c=None)
 
     live = np.flatnonzero(example.dot.held["a"].codes.ravel() | example.dot.held["b"].codes.ravel()).tolist()
-    kept = next((terms for terms in _few_of(live) if holds(only(terms, True))), live)
+    kept = next((terms for terms in _few_of(example.dot, live) if holds(only(terms, True))), live)
     size, tries = len(kept), count()
     while size and next(tries) < _MOST_TRIES:
         smaller = (kept[:at] + kept[at + size :] for at in range(0, len(kept), size))
@@ -216,13 +216,17 @@ def _shrink(example: Example, holds: Callable[[Problem], bool]) -> Example:
     return _closed_up(replace(example, dot=only(kept, not holds(only(kept, False)))), kept or [0], holds)
 
 
-def _few_of(live: list[int]) -> Iterator[list[int]]:
+def _few_of(dot: Problem, live: list[int]) -> Iterator[list[int]]:
     """Dropping terms one by one soon gets stuck, since every term moves the roundings. Small sets are tried first."""
     if len(live) <= _MOST_PAIRED:
         return (list(terms) for size in range(3) for terms in combinations(live, size))
     rng = random.Random(0)
-    sizes = [size for size in (2, 3, 4) for _ in range(_MOST_TRIES // 3)]
-    return (sorted(rng.sample(live, size)) for size in sizes)
+    with np.errstate(all="ignore"):
+        sizes = abs(dot.given("a").ravel() * dot.given("b").ravel())
+    # A large term makes the last ones round, and it is among those that the sides part.
+    largest, last = np.argsort(sizes)[-_MOST_PAIRED:].tolist(), live[-_MOST_PAIRED:]
+    counts = [each for each in (1, 2, 3, 4) for _ in range(_MOST_TRIES // 4)]
+    return (sorted({*rng.sample(largest, each), *rng.sample(last, each)}) for each in counts)
 
 
 def _closed_up(example: Example, kept: list[int], holds: Callable[[Problem], bool]) -> Example:

@@ -14,6 +14,7 @@ from .problem import Problem, Side, multiply, scales_by_k, values_of
 from .words import ROUNDS, columns, number
 
 Exact = Fraction | float  # a float only for an infinity or NaN
+_MOST_ROWS = 100
 _EVERYTHING = 4096  # the cut of a term that is lost whole
 
 
@@ -174,10 +175,18 @@ def draw(traces: Sequence[tuple[str, list[Row]]], width: int) -> list[str]:
     table = []
     for label, rows in traces:
         table.append((label, "", ruler, ""))
-        for row in rows:
+        hidden = [Row("...", Fraction(0), note=f"{len(rows) - _MOST_ROWS} more rows")]
+        for row in rows if len(rows) <= _MOST_ROWS + 1 else rows[: _MOST_ROWS - 4] + hidden + rows[-4:]:
             notes = [row.note, f"rounded {ROUNDS[row.rounding]}" if row.rounding and row.loses else ""]
             shown = "huge" if _leading(row.value) > 1023 else f"{float(row.value):.9g}"
-            table.append((f"  {row.label}", shown, _binary(row, top, bottom), "; ".join(filter(None, notes))))
+            table.append(
+                (
+                    f"  {row.label}",
+                    shown * (row.label != "..."),
+                    _binary(row, top, bottom),
+                    "; ".join(filter(None, notes)),
+                )
+            )
     # A long label must not widen the first column.
     headings = {at: label for at, (label, _, bits, _) in enumerate(table) if bits is ruler and len(label) > 22}
     lines = columns([("", *row[1:]) if at in headings else row for at, row in enumerate(table)])
