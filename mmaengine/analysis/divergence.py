@@ -142,7 +142,7 @@ def find_divergence(dot: Problem, sides: Sides) -> Divergence:
                 if all_parts[0] != all_parts[1]:
                     causes.append(describe(SCHEDULE, dot, sides))
                 return Divergence(spans[first], ks, tuple(causes), whole, minimal)
-    whole = _prefix(dot, sides, spans[first].stop)
+    whole = next(x for x in _schedule_examples(dot, sides, spans[first], width) if _differs(x.dot, x.sides))
     minimal = _shrink(whole, lambda smaller: _differs(smaller, whole.sides))
     return Divergence(spans[first], spans[first], (describe(SCHEDULE, dot, sides),), whole, minimal)
 
@@ -169,17 +169,20 @@ def _window(dot: Problem, side: Side, ks: range) -> Problem:
     return window.having(c=Held(running.view(np.uint64), running.dtype, "numpy"))
 
 
-def _prefix(dot: Problem, sides: Sides, stop: int) -> Example:
-    """The start of the dot product, with each side's parts kept at their length."""
+def _schedule_examples(dot: Problem, sides: Sides, first: range, width: int) -> Iterator[Example]:
+    """Shorter and longer stretches that may show a schedule's effect, with each side's parts kept at their length."""
     lengths = [parts[0].stop if (parts := side.parts(dot.k)) else None for side in sides]
     fixed = tuple(
         replace(side, promote_every=length and side.atom.arithmetic.padded(length), split_k=None)
         for side, length in zip(sides, lengths, strict=True)
     )
-    start = dot.along_k(0, stop, sides[0].atom.scale_block)
-    if _differs(start, fixed):
-        return Example(start, fixed, tuple(range(stop)))
-    return Example(dot, tuple(sides), tuple(range(dot.k)))
+    # Where only one side has parts, it adds an instruction's products to the sum so far, and the other feeds that in.
+    for side in [side for side, length in zip(sides, lengths, strict=True) if length is None]:
+        for start in range(first.start, dot.k, width)[:_MOST_PAIRED]:
+            ks = range(start, min(start + width, dot.k))
+            yield Example(_window(dot, side, ks), fixed, tuple(ks))
+    yield Example(dot.along_k(0, first.stop, sides[0].atom.scale_block), fixed, tuple(range(first.stop)))
+    yield Example(dot, tuple(sides), tuple(range(dot.k)))
 
 
 def _blame_arithmetic(whole: Example) -> tuple[Example, list[Cause]]:
@@ -207,7 +210,7 @@ def _shrink(example: Example, holds: Callable[[Problem], bool]) -> Example:
         return dot if with_c else dot.having(c=None)
 
     live = np.flatnonzero(example.dot.held["a"].codes.ravel() | example.dot.held["b"].codes.ravel()).tolist()
-    kept = next((terms for terms in _few_of(example.dot, live) if holds(only(terms, True))), live)
+    kept = next((terms for terms in _few_of(live) if holds(only(terms, True))), live)
     size, tries = len(kept), count()
     while size and next(tries) < _MOST_TRIES:
         smaller = (kept[:at] + kept[at + size :] for at in range(0, len(kept), size))
@@ -216,17 +219,14 @@ def _shrink(example: Example, holds: Callable[[Problem], bool]) -> Example:
     return _closed_up(replace(example, dot=only(kept, not holds(only(kept, False)))), kept or [0], holds)
 
 
-def _few_of(dot: Problem, live: list[int]) -> Iterator[list[int]]:
+def _few_of(live: list[int]) -> Iterator[list[int]]:
     """Dropping terms one by one soon gets stuck, since every term moves the roundings. Small sets are tried first."""
     if len(live) <= _MOST_PAIRED:
         return (list(terms) for size in range(3) for terms in combinations(live, size))
     rng = random.Random(0)
-    with np.errstate(all="ignore"):
-        sizes = abs(dot.given("a").ravel() * dot.given("b").ravel())
-    # A large term makes the last ones round, and it is among those that the sides part.
-    largest, last = np.argsort(sizes)[-_MOST_PAIRED:].tolist(), live[-_MOST_PAIRED:]
+    # The sides part among the last terms, so each set has one of those.
     counts = [each for each in (1, 2, 3, 4) for _ in range(_MOST_TRIES // 4)]
-    return (sorted({*rng.sample(largest, each), *rng.sample(last, each)}) for each in counts)
+    return (sorted({*rng.sample(live, each), rng.choice(live[-_MOST_PAIRED:])}) for each in counts)
 
 
 def _closed_up(example: Example, kept: list[int], holds: Callable[[Problem], bool]) -> Example:
