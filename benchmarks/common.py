@@ -62,17 +62,14 @@ def mmasim_rate(arch: str, name: str, sizes: tuple[int, ...], device: str = "cpu
     operation = mmasim_operation(arch, name)
 
     def rate(size: int) -> float:
-        packing = getattr(operation, "packing", 1)
-        a, b = torch.randn(size, size // packing, device=device), torch.randn(size // packing, size, device=device)
-        arguments = [
-            a.to(operation.a_type),
-            b.to(operation.b_type),
-            torch.zeros(size, size, device=device).to(operation.c_type),
-        ]
+        k = operation.k if "block" in name else size  # with scales it takes only one instruction's K
+        a, b = torch.randn(2, size, k // getattr(operation, "packing", 1), device=device)
+        c = torch.zeros(size, size, dtype=operation.c_type, device=device)
+        arguments = [a.to(operation.a_type), b.T.contiguous().to(operation.b_type), c]
         if "block" in name:
-            scales = torch.ones(size, size // operation.block_size, device=device).to(operation.s_type)
+            scales = torch.ones(size, k // operation.block_size, device=device).to(operation.s_type)
             arguments += [scales, scales.T]
-        return size**3 / seconds(lambda: operation(*arguments).flatten()[0].item(), 0.1) / 1e9
+        return size * size * k / seconds(lambda: operation(*arguments).flatten()[0].item(), 0.1) / 1e9
 
     return max(map(rate, sizes))
 

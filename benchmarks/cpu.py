@@ -126,7 +126,7 @@ def start_up_rows() -> Iterator[Row]:
     def run(*arguments: str) -> None:
         with tempfile.TemporaryDirectory() as empty:
             environment = os.environ | {"MMAENGINE_CACHE": empty}
-            subprocess.run([sys.executable, *arguments], env=environment, check=True, stdout=subprocess.DEVNULL)
+            subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True)
 
     yield (
         "a new process to its first tile, empty cache; the limit",

@@ -145,7 +145,7 @@ def _wanted(request: Request) -> _Wanted:
     lists = {name for name, _, _, is_list in request.operands if is_list}
     a, b = (
         # A list has no dtype of its own, so it follows the other operand.
-        _types_for(dtypes[other if name in lists and other not in lists else name])
+        types_for(dtypes[other if name in lists and other not in lists else name])
         if request.type is None
         else (catalog.get_format(request.type).name,)
         for name, other in ("ab", "ba")
@@ -157,7 +157,7 @@ def _wanted(request: Request) -> _Wanted:
     return _Wanted(a, b)
 
 
-def _types_for(dtype: np.dtype[Any]) -> tuple[str, ...]:
+def types_for(dtype: np.dtype[Any]) -> tuple[str, ...]:
     fmt = format_of(dtype)
     if fmt is None or fmt.name == "s32":
         if dtype.kind == "u":
@@ -177,7 +177,7 @@ def _choose(wanted: _Wanted, arch: str, generation: int) -> Atom:
                 raise ArgumentError(
                     f"The scales could be {' or '.join(kinds)}. Convert them to one type, or pass atom=."
                 )
-            return min(fitting, key=lambda entry: _rank(entry, arch)).on(arch)
+            return min(fitting, key=lambda entry: rank(entry, arch)).on(arch)
     known = ", ".join(dict.fromkeys(entry.types[1] for entry in entries))
     scaled = "" if wanted.scale is None else f" with {wanted.scale_counts[1]} scales along K = {wanted.scale_counts[0]}"
     advice = f"It has atoms for {known}: convert the operands, or pass type= or atom=." if known else ""
@@ -191,7 +191,7 @@ def _takes_scales(entry: Entry, wanted: _Wanted) -> bool:
     return wanted.scale in ("", entry.scale_type) and -(-k // entry.scale_block) == count
 
 
-def _rank(entry: Entry, arch: str) -> tuple[int, ...]:
+def rank(entry: Entry, arch: str) -> tuple[int, ...]:
     model, (m, n, k) = entry.implementations[arch].model, entry.shape
     widths = [-catalog.get_format(entry.types[role]).bits for role in (0, 3)]
     saturates = isinstance(model, Integer) and model.saturate

@@ -61,6 +61,12 @@ def truncate_to_f32(count: Values) -> Values:
 
 
 @primitive
+def add_exponents(x: Values, y: Values) -> Values:
+    """x + y. A kernel that keeps exponents in bytes saturates it, so that a zero's stays low."""
+    return x + y
+
+
+@primitive
 def multiply_add(a: Values, b: Values, c: Values) -> Values:
     """a * b + c, for callers whose product is exact, so that a kernel may fuse the two."""
     return a * b + c

@@ -10,7 +10,7 @@ from ..atom import Atom
 from ..backends.base import Array
 from ..errors import ArgumentError, MMAEngineError, UnsupportedError
 from ..formats import FloatFormat, Format
-from ..planning import _rank, _types_for
+from ..planning import rank, types_for
 from ..progress import track
 from .identification import Candidate, Identification
 from .observed import Observed
@@ -58,7 +58,7 @@ def identify(
 def _types_of(value: Any, name: str) -> tuple[str, ...]:
     """The types that a kernel may have taken this array as. Wide arrays often hold narrow values."""
     held = on_host(value, name)
-    own = _types_for(held.dtype)
+    own = types_for(held.dtype)
     if own[0] not in ("f32", "f64"):
         return (*own, SIBLINGS.get(own[0], own[0]))
     values = as_float64(held)
@@ -83,7 +83,7 @@ def _distinct_arithmetic(
                 key = (model, model.period(entry.shape.k), entry.types, entry.scale_type, entry.scale_block)
                 if names is None or arch in names:
                     rivals = found.setdefault(key, {})
-                    rivals[arch] = min(rivals.get(arch, entry), entry, key=lambda each: _rank(each, arch))
+                    rivals[arch] = min(rivals.get(arch, entry), entry, key=lambda each: rank(each, arch))
     order = ("measured", "recorded", "documented", "published", "assumed")
     families = [
         tuple(sorted((entry.on(arch) for arch, entry in rivals.items()), key=lambda x: order.index(x.evidence)))

@@ -12,7 +12,7 @@ import numpy as np
 from ..codec import NO_EXPONENT, decode, encode, exponent_of
 from ..errors import SpecError
 from ..formats import F32, F64, FloatFormat, Format, Rounding
-from ..primitives import Values
+from ..primitives import Values, add_exponents
 from ..rounding import flush
 from .lanes import ACCUMULATOR_WINDOW, Lanes, Term
 
@@ -35,6 +35,7 @@ class Kind(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     """A kind of arithmetic. Its fields are a model's parameters."""
 
     aligns: ClassVar[bool] = False  # whether it looks at its terms' exponents
+    strays: ClassVar[bool] = False  # whether ordinary data now and then needs wide lanes, so blocks should be small
     windowed: ClassVar[bool] = True  # whether its narrow lanes need values within the windows
 
     def check(self, unit: "Arithmetic") -> None:
@@ -47,6 +48,10 @@ class Kind(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def has_narrow_lanes(self, unit: "Arithmetic") -> bool:
         raise NotImplementedError
+
+    def only_truncates(self) -> bool:
+        """Whether on narrow lanes it gives the same bits when the processor rounds toward zero."""
+        return False
 
     def value_dtype(self, unit: "Arithmetic", narrow: bool) -> type[Any]:
         return np.float32 if narrow else np.float64
@@ -127,7 +132,7 @@ def treat_accumulator(lanes: Lanes, values: Values, fmt: FloatFormat, fate: Subn
 
 
 def products(a: Sequence[Term], b: Sequence[Term]) -> list[Term]:
-    return [Term(x.value * y.value, x.exponent + y.exponent) for x, y in zip(a, b, strict=True)]
+    return [Term(x.value * y.value, add_exponents(x.exponent, y.exponent)) for x, y in zip(a, b, strict=True)]
 
 
 def add_in_clusters(

@@ -61,6 +61,9 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
         fits = self.alignment_bits in NARROW_ALIGNMENT_BITS and not self.exact_block
         return fits and super().has_narrow_lanes(unit)
 
+    def only_truncates(self) -> bool:
+        return self.rounding == "toward_zero" and self.c_joins == "first" and not self.narrowing
+
     def term(self, unit: Arithmetic, fmt: FloatFormat, value: Values) -> Term:
         value, exponent = super().term(unit, fmt, value)
         if self.exact_block:

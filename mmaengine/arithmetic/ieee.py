@@ -11,13 +11,14 @@ from ..errors import SpecError
 from ..formats import BUILTIN_FORMATS, F32, F64, FloatFormat, Rounding
 from ..primitives import Values, bits_of, fused_multiply_add, multiply_add, to_odd, two_sum
 from .base import ROUNDING_WORDS, Arithmetic, FloatKind, Group, Subnormals, products, treat_accumulator
-from .lanes import Lanes, NarrowLanes, Term, fold_pairs
+from .lanes import PRODUCT_WINDOW, Lanes, NarrowLanes, Term, fold_pairs
 
 
 class Exact(FloatKind, frozen=True, kw_only=True, tag="exact"):
     """CDNA1: a group of products and C are added exactly, then rounded. The options are candidates for Intel's."""
 
     aligns = True
+    strays = True
 
     rounding: Rounding
     signed_zero: bool = True  # as in IEEE 754, terms that are all -0 give -0; else a sum of exactly zero is +0
@@ -78,8 +79,9 @@ class Exact(FloatKind, frozen=True, kw_only=True, tag="exact"):
             # Products that lie close enough together add up exactly. As unsigned, a zero's exponent is the largest.
             widths = (fmt.fraction_bits + 1 for fmt in (unit.a, unit.b) if isinstance(fmt, FloatFormat))
             reach = 53 - sum(widths) - (len(terms) - 1).bit_length()
-            raised = [term.exponent + 512 for term in terms]
-            lowest = reduce(np.minimum, (exponent.view(np.uint16) for exponent in raised)).view(np.int16)
+            raised = [term.exponent - PRODUCT_WINDOW[0] for term in terms]
+            signed = raised[0].dtype
+            lowest = reduce(np.minimum, (exponent.view(f"u{signed.itemsize}") for exponent in raised)).view(signed)
             spread = np.where(lowest < 0, 0, reduce(np.maximum, raised) - lowest)
             lanes.margins.append((reach - spread).astype(np.int32))
             total = terms[0].value

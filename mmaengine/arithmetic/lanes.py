@@ -18,7 +18,7 @@ from ..rounding import binade, round_to_integer, round_to_precision
 
 # Within these exponents every scaled term and every sum is a normal float32. A kernel checks the accumulator at
 # least every CHECK_EVERY products, in which it cannot stray far enough to matter.
-OPERAND_WINDOW = (-100, 100)
+OPERAND_WINDOW = (-100, 32)  # so exponents also fit in bytes, with -128 for a zero's
 PRODUCT_WINDOW = (-60, 32)
 ACCUMULATOR_WINDOW = (-86, 40)
 CHECK_EVERY = 512

@@ -9,7 +9,7 @@ import numpy as np
 from ..codec import NO_EXPONENT, leading_exponent
 from ..errors import SpecError
 from ..formats import F32, FloatFormat, Rounding
-from ..primitives import Values, bits_of, power_of_two
+from ..primitives import Values, bits_of
 from ..rounding import flush
 from .base import ROUNDING_WORDS, Arithmetic, Bits, FloatKind, Group, NanCode, add_in_clusters, products
 from .lanes import NARROW_ALIGNMENT_BITS, Lanes, Term
@@ -97,11 +97,10 @@ class OnesComplement(Dot, frozen=True, kw_only=True, tag="ones_complement"):
         # Beside a positive C each negative product counts one less; beside a negative C each positive one, one more.
         excess = reduce(operator.add, (_sign_mask(term.value) for term in terms), _sign_mask(addend) & len(terms))
         total = np.where(any_term, total + excess.astype(total.dtype), 0)
+        result = lanes.round_count(total, grid, self._limit(unit), fmt, "nearest_even", fmt.fraction_bits)
         if fmt == F32 and not lanes.narrow:
             # It rounds to 24 bits as if exponents had no floor, and only then flushes.
-            value = total * power_of_two(grid, np.float64)
-            total = np.where(abs(value) < F32.smallest_normal * (1 - F32.eps / 4), total * 0, total)
-        result = lanes.round_count(total, grid, self._limit(unit), fmt, "nearest_even", fmt.fraction_bits)
+            result = np.where(leading_exponent(total.astype(np.float32)) + grid < F32.min_exponent, 0, result)
         return self._finish(unit, lanes, a, b, c, result)
 
     def describe(self) -> str:

@@ -14,6 +14,7 @@ from .base import Array, Backend, Device, Job
 
 _WORK_AT_ONCE = 1 << 22  # multiply-adds that are worth handing to another thread
 _LONGEST_BLOCK = 1 << 31  # multiply-adds between two looks at Ctrl-C
+_SMALL_BLOCK = 1 << 23
 _NO_C = np.broadcast_to(np.uint64(0), (2, 2, 2))  # with strides of 0, it is any shape and any type
 _ARGUMENTS = struct.Struct("14q")
 _local = threading.local()
@@ -35,7 +36,7 @@ class CpuBackend(Backend):
     def multiply(self, job: Job) -> Array:
         unit = job.atom.arithmetic
         (batch, m, k), n = job.a.shape, job.b.shape[2]
-        rows, columns = _block_shape(batch, m, n, k)
+        rows, columns = _block_shape(batch, m, n, k, _SMALL_BLOCK if unit.model.strays else _LONGEST_BLOCK)
         blocks = batch * -(-m // rows) * -(-n // columns)
         d, flags = np.empty((batch, m, n), unit.d.code_dtype), np.zeros(blocks, np.uint8)
         arrays = flags, d, job.a, job.b, _NO_C if job.c is None else job.c, job.scale_a, job.scale_b
@@ -51,7 +52,7 @@ class CpuBackend(Backend):
         return d
 
 
-def _block_shape(batch: int, m: int, n: int, k: int) -> tuple[int, int]:
+def _block_shape(batch: int, m: int, n: int, k: int, most_work: int) -> tuple[int, int]:
     """As large as fits, since each block decodes its operands anew, yet small enough to share out evenly."""
     if batch * m * n * k <= _WORK_AT_ONCE and m <= MAX_ROWS and n <= MAX_COLUMNS:
         return m, n
@@ -60,12 +61,12 @@ def _block_shape(batch: int, m: int, n: int, k: int) -> tuple[int, int]:
         rows, columns = min(m, -(-m // (12 * down)) * 12), min(n, -(-n // (32 * across)) * 32)
         blocks, work = batch * -(-m // rows) * -(-n // columns), rows * columns * k
         even = blocks % threads == 0 or blocks >= 6 * threads or work <= _WORK_AT_ONCE
-        if (even and work <= _LONGEST_BLOCK) or (rows <= 12 and columns <= 32):
+        if (even and work <= most_work) or (rows <= 12 and columns <= 32):
             return rows, columns
         if columns > 32 and (columns > rows or rows <= 12):
-            across += 1
+            across += 1 + across // 8
         else:
-            down += 1
+            down += 1 + down // 8
 
 
 def _scratch(size: int) -> int:
@@ -89,7 +90,7 @@ def _compile(unit: Arithmetic, narrow: bool, tile: Tile) -> native.Native:
 
 def _tile(unit: Arithmetic, narrow: bool, many_rows: bool, columns: int) -> Tile:
     per_register = native.vector_bytes() // np.dtype(unit.model.value_dtype(unit, narrow)).itemsize
-    # Enough independent sums to hide latency. A step that aligns needs most of the registers for itself.
-    registers, across = (8, 2) if narrow and not unit.model.aligns else (4 if narrow else 8, 4)
-    lanes = min(max(8, across * per_register), columns)
+    # Enough independent sums to hide latency, but a long step that aligns needs most of the registers for itself.
+    registers = 4 if unit.model.aligns and unit.period > 8 else 8
+    lanes = min(max(8, (2 if narrow and not unit.model.aligns else 4) * per_register), columns)
     return Tile(min(max(registers * per_register // lanes, 1), 4) if many_rows else 1, lanes)

@@ -78,8 +78,9 @@ def choose_block(unit: Arithmetic, batch: int, m: int, n: int, processors: int) 
     for size in (64, 32, 16, 8):
         rows, columns = (min(size, max(8, 1 << (extent - 1).bit_length())) for extent in (m, n))
         each = 4 if rows * columns > 1024 else 2 if rows * columns > 64 else 1
-        block = Block(rows, columns, each, each)
-        busy = batch * -(-m // rows) * -(-n // columns) >= processors or size <= 16
+        # Warps of one block align, convert and wait together, so more and smaller blocks keep the units busier.
+        block = Block(rows, min(columns, 32) if unit.model.aligns and rows == 64 else columns, each, each)
+        busy = batch * -(-m // rows) * -(-n // block.columns) >= processors or size <= 16
         if busy and depth_of(unit, block, narrow=False):
             break
     return block

@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import os
-import platform
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -70,7 +69,7 @@ def optimised(source: str) -> Any:
 
 
 def compile_function(function: Function, result: Value) -> Native:
-    source = function.text(result, controls_x86_modes=platform.machine().lower() in ("x86_64", "amd64"))
+    source = function.text(result)
     with _compiling:
         llvm = _llvm()
         key = repr((llvm.llvm_version_info, llvm.get_process_triple(), processor(), source))

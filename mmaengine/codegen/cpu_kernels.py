@@ -86,7 +86,8 @@ class GemmKernel:
     def __init__(self, unit: Arithmetic, narrow: bool, tile: Tile) -> None:
         assert depth_of(unit) <= CHECK_EVERY
         self.unit, self.narrow, self.tile = unit, narrow, tile
-        self.f = f = Function()
+        self.f = f = Function(narrow and unit.model.only_truncates())
+        self.exponents = np.dtype(np.int8 if narrow else np.int16)
         self.m, self.n, self.k, self.block_rows, self.block_columns, self.depth = (f.argument() for _ in range(6))
         scratch, self.flags, self.d = f.argument(), f.array(np.uint8)[0], f.array(unit.d.code_dtype)[0]
         formats = [unit.a, unit.b, unit.c, *([unit.scale] * 2 if unit.scale else [])]
@@ -94,7 +95,7 @@ class GemmKernel:
         self.a, self.b, self.c, *self.scales = (_Matrix(codes, *strides) for codes, strides in arrays)
         values = unit.model.value_dtype(unit, narrow)
         starts = np.cumsum([0, *_sections(unit)[:-1]]).tolist()
-        dtypes = (values, np.int32, values, np.int16, unit.accumulator_dtype)
+        dtypes = (values, np.int32, values, self.exponents, unit.accumulator_dtype)
         self.a_values, self.a_exponents, self.b_values, self.b_exponents, self.accumulators = (
             f.buffer(scratch + start, dtype) for start, dtype in zip(starts, dtypes, strict=True)
         )
@@ -122,6 +123,9 @@ class GemmKernel:
 
     def _lanes(self) -> Lanes:
         return NarrowLanes() if self.narrow else Lanes()
+
+    def _stored_exponent(self, term: Term) -> Values:
+        return np.maximum(term.exponent, np.iinfo(self.exponents).min).astype(self.exponents)
 
     def _accumulator_at(self, row: Values, column: Values) -> Values:
         return column * self.tiled_rows + row * self.tile.lanes
@@ -171,9 +175,9 @@ class GemmKernel:
                     scale.set(self.scales[0].codes.load(at))
             term = unit.load(self._lanes(), unit.a, codes, scale and scale.get())
             self.a_values.store(row * _row_length(unit) + k, term.value)
-            if unit.model.aligns:  # twice over, since a 32-bit broadcast is a plain load and a 16-bit one is not
-                exponent = term.exponent.astype(np.int32)
-                self.a_exponents.store(row * _row_length(unit) + k, (exponent & 0xFFFF) | (exponent << 16))
+            if unit.model.aligns:  # repeated to fill 32 bits, since only such a broadcast is a plain load
+                word = self._stored_exponent(term).view(f"u{self.exponents.itemsize}").astype(np.int32)
+                self.a_exponents.store(row * _row_length(unit) + k, word * (0x01010101 if self.narrow else 0x00010001))
             seen.include(term)
         return seen
 
@@ -208,7 +212,7 @@ class GemmKernel:
             term = unit.load(self._lanes(), unit.b, codes, scale)
             self.b_values.store(k * lanes, term.value)
             if unit.model.aligns:
-                self.b_exponents.store(k * lanes, term.exponent)
+                self.b_exponents.store(k * lanes, self._stored_exponent(term))
             seen.include(term)
 
     def _fold_tile(self, rows: Values, column: Values, depth: Values) -> None:
@@ -218,7 +222,7 @@ class GemmKernel:
         with f.loop(0, depth, unit.period) as k:
             a_first, b_first = rows * _row_length(unit) + k, k * lanes
             a = [
-                Term(self.a_values.load(at), splat(self.a_exponents.load(at), lanes, np.int16))
+                Term(self.a_values.load(at), splat(self.a_exponents.load(at), lanes, self.exponents))
                 for at in (a_first + step for step in range(unit.period))
             ]
             b = [

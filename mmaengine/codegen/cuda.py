@@ -101,6 +101,8 @@ def _expression(value: Value, *operands: str) -> str:
             return f"-{x}" if given.kind == "f" else f"-{unsigned}{x}"
         case "invert":
             return f"{'!' if given.kind == 'b' else '~'}{x}"
+        case "add_exponents":
+            return "{} + {}".format(*operands)
         case "multiply_add":
             return "{} * {} + {}".format(*operands)
         case "truncate_to_f32":

@@ -64,8 +64,9 @@ def rows_of(values: Sequence[int]) -> Value:
 
 
 class Instructions(Printer[Registers]):
-    def __init__(self) -> None:
+    def __init__(self, rounds_toward_zero: bool) -> None:
         super().__init__()
+        self.rounds_toward_zero = rounds_toward_zero  # the processor's mode while they run
         self.numbers = itertools.count()
         self.declarations: set[str] = set()
 
@@ -120,13 +121,19 @@ class Instructions(Printer[Registers]):
                 return Registers(
                     tuple(self.call(f"vector.reduce.{value.detail}", scalar, [(vector, x)]) for x in names)
                 )
-            case "primitive" if value.dtype.kind != "f" or value.detail.__name__ not in _INTRINSICS:
+            case "primitive" if not self._has_instruction(value):
                 return self.expanded(value)
         lanes = max(argument.lanes for argument in arguments)
         columns = [self.spread(printed, x.dtype, lanes) for printed, x in zip(arguments, value.arguments, strict=True)]
         rows = max(map(len, columns))
         operands = zip(*(column * (rows // len(column)) for column in columns), strict=True)
         return Registers(tuple(self._instruction(value, lanes, *names) for names in operands), lanes)
+
+    def _has_instruction(self, primitive: Value) -> bool:
+        name = primitive.detail.__name__
+        if name == "truncate_to_f32":
+            return self.rounds_toward_zero
+        return name == "add_exponents" or primitive.dtype.kind == "f"
 
     def _instruction(self, value: Value, lanes: int, *names: str) -> str:
         op = value.detail.__name__ if value.op == "primitive" else value.op
@@ -145,6 +152,8 @@ class Instructions(Printer[Registers]):
                 return self.emit(
                     f"select {mask} {self.emit(f'{test} {kind} {x}, {names[1]}')}, {kind} {x}, {kind} {names[1]}"
                 )
+            case "add_exponents":
+                return self.call("sadd.sat", kind, [(kind, name) for name in names])
             case "absolute":
                 return self.call("abs", kind, [(kind, x), ("i1", "0")])
             case "negative":
@@ -153,7 +162,7 @@ class Instructions(Printer[Registers]):
                 return self.emit(f"xor {kind} {x}, {self.spread(Registers(('-1',)), source, lanes)[0]}")
             case "view":
                 return self.emit(f"bitcast {kind} {x} to {result}")
-            case "astype":
+            case "astype" | "truncate_to_f32":
                 cast = _cast(source, value.dtype)
                 name = self.emit(f"{cast} {kind} {x} to {result}")
                 return self.emit(f"freeze {result} {name}") if cast == "fptosi" else name  # else undefined out of range

@@ -1,6 +1,7 @@
 """A whole LLVM function around traced values: its arguments, loops, variables and memory."""
 
 import itertools
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,22 +12,26 @@ from ..primitives import Values
 from .llvm import Instructions, Registers, splat, type_of
 from .trace import Value, as_value
 
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_DEFAULT_MXCSR, _TOWARD_ZERO = 0x1F80, 0x6000
+
 
 class Function(Instructions):
     """`i64 run(ptr arguments, i64 first, i64 last)`, where `arguments` points to 64-bit integers."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, only_truncates: bool = False) -> None:
+        super().__init__(rounds_toward_zero=only_truncates and _IS_X86)
         self._stack: list[str] = []
         self._arguments = itertools.count()
         self.first, self.last = (Value("named", np.int64, detail=Registers((f"%{x}",))) for x in ("first", "last"))
 
-    def text(self, result: Values, controls_x86_modes: bool) -> str:
+    def text(self, result: Values) -> str:
         (name,) = self.printed(result).names
         before, after = [], []
-        if controls_x86_modes:  # other libraries switch on flushing for the whole thread
+        if _IS_X86:  # the modes are set anew, since other libraries switch on flushing for the whole thread
+            modes = _DEFAULT_MXCSR | _TOWARD_ZERO * self.rounds_toward_zero
             self.declarations |= {f"declare void @llvm.x86.sse.{verb}mxcsr(ptr)" for verb in ("st", "ld")}
-            before = ["%theirs = alloca i32", "%ours = alloca i32", "store i32 8064, ptr %ours"]
+            before = ["%theirs = alloca i32", "%ours = alloca i32", f"store i32 {modes}, ptr %ours"]
             before += ["call void @llvm.x86.sse.stmxcsr(ptr %theirs)", "call void @llvm.x86.sse.ldmxcsr(ptr %ours)"]
             after = ["call void @llvm.x86.sse.ldmxcsr(ptr %theirs)"]
         head = 'define i64 @run(ptr %arguments, i64 %first, i64 %last) nounwind "min-legal-vector-width"="512" {'
