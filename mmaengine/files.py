@@ -56,7 +56,7 @@ def write_atomically(path: PathLike) -> Iterator[IO[bytes]]:
 def load_array(path: PathLike, narrow: np.dtype[Any] | None = None) -> NDArray[Any]:
     """An array from FILE.npy, FILE.safetensors or FILE.safetensors:NAME.
 
-    A .npy file keeps only the size of a narrow type such as bfloat16, so `narrow` says which one it is.
+    A .npy file keeps only the size of a narrow type. Two bytes mean bfloat16; for one, `narrow` says which it is.
     """
     stem, marker, name = os.fspath(path).partition(".safetensors:")
     file = Path(stem + marker.rstrip(":"))
@@ -68,13 +68,11 @@ def load_array(path: PathLike, narrow: np.dtype[Any] | None = None) -> NDArray[A
         raise FileError(f"Cannot read {file}: {error.strerror or error}.") from None
     if not array.dtype.name.startswith("void") or array.dtype.names:
         return array
+    if array.itemsize == 2:
+        return array.view("bfloat16")
     if narrow is None or narrow.itemsize != array.itemsize or narrow.isbuiltin == 1:
-        wanted = (
-            "Name it with --type or --atom" if narrow is None else f"The operand is {narrow}, which is not such a type"
-        )
-        raise FileError(
-            f"{file} holds {array.itemsize}-byte values of a narrow type that .npy does not name. {wanted}."
-        )
+        advice = "Name it with --type or --atom" if narrow is None else f"The operand is {narrow}, not such a type"
+        raise FileError(f"{file} holds {array.itemsize}-byte values of a type that .npy does not name. {advice}.")
     return array.view(narrow)
 
 

@@ -4,6 +4,7 @@ Given arrays, such code computes. Given the tracer's values (codegen/trace.py), 
 """
 
 import math
+import sys
 from collections.abc import Callable
 from fractions import Fraction
 from functools import wraps
@@ -24,6 +25,11 @@ def primitive(function: Callable[..., Values]) -> Callable[..., Values]:
         return function(first, *rest)
 
     return dispatch
+
+
+def numpy_flushes() -> bool:
+    """Whether some library has told this thread's processor to flush subnormals, as torch.set_flush_denormal does."""
+    return sys.float_info.min / 2 == 0
 
 
 def bits_of(values: Values) -> Values:

@@ -28,7 +28,7 @@ def run(line):
 def test_narrow_types_as_numpy_saves_them(type):
     a = convert(VALUES, type)
     np.save("n.npy", np.asfortranarray(a))
-    assert run(f"n.npy n.npy -o d.npy --arch H100 --type {type}").exit_code == 0
+    assert run(f"n.npy n.npy -o d.npy --arch H100 {f'--type {type}' * (type in ('e4m3', 's4'))}").exit_code == 0
     np.testing.assert_array_equal(np.load("d.npy"), gemm(a, a, arch="H100"), strict=True)
 
 
@@ -58,8 +58,8 @@ def test_safetensors_name_their_types():
         ("text.npy a.npy --arch H100", "not a .npy file"),
         ("text.safetensors a.npy --arch H100", "not a .safetensors file"),
         ("pickled.npy a.npy --arch H100", "pickled"),
-        ("bf16.npy bf16.npy --arch H100", "--type"),
-        ("bf16.npy bf16.npy --arch H100 --type f16", "not such a type"),
+        ("fp8.npy fp8.npy --arch H100", "--type"),
+        ("fp8.npy fp8.npy --arch H100 --type f16", "not such a type"),
         ("a.npy a.npy", "arch"),
         ("a.npy a.npy --arch H100 -o nowhere/d.npy", "no folder"),
         ("a.npy a.npy --arch H100 -o .", "Cannot write"),
@@ -71,7 +71,7 @@ def test_bad_input_gets_a_message(line, message, tmp_path):
     for name in ("text.npy", "text.safetensors"):
         (tmp_path / name).write_text("1,2\n3,4\n")
     np.save("pickled.npy", np.array([{}]), allow_pickle=True)
-    np.save("bf16.npy", convert(VALUES, "bf16"))
+    np.save("fp8.npy", convert(VALUES, "e4m3"))
     result = run(line)
     assert result.exit_code == 2
     assert message in result.stderr

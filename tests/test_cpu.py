@@ -6,10 +6,12 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
-from random_models import KINDS, builtin_atoms, random_atom
+from random_models import KINDS, builtin_atoms, random_atom, with_model
 
 from mmaengine import convert, gemm, get_arch, get_atom, samples, to_bits
 from mmaengine.arithmetic.lanes import ACCUMULATOR_WINDOW, PRODUCT_WINDOW
@@ -102,6 +104,15 @@ def test_any_size_strides_and_thread_count(name, monkeypatch):
         np.testing.assert_array_equal(samples.run(strided, "cpu"), samples.run(job, "reference"))
 
 
+@pytest.mark.parametrize(
+    ("name", "k", "group"), [("S32S8S8S32", 1024, None), ("F32F16F16F32", 15, 3), ("F32F16F16F32", 256, 128)]
+)
+def test_a_users_unusual_k(name, k, group):
+    atom = get_atom(f"SM80_16x8x16_{name}")
+    model = msgspec.structs.replace(atom.implementation.model, group=group)
+    assert_as_reference(hard_job(with_model(replace(atom, shape=atom.shape._replace(k=k)), model)))
+
+
 def test_threads_may_call_at_once():
     a = convert(np.random.default_rng(3).normal(size=(200, 200)), "bf16")
     with ThreadPoolExecutor(6) as pool:
@@ -122,6 +133,14 @@ def run_python(program, **environment):
 def test_a_forked_child_computes():
     program = "d = me.gemm(a, a, arch='H100')\nif not os.fork():\n"
     program += " print((me.gemm(a, a, arch='H100') == d).all(), flush=True); os._exit(0)\nos.wait()"
+    assert run_python(program, MMAENGINE_THREADS="4").communicate(timeout=120)[0] == "True\n"
+
+
+def test_a_thread_that_outlives_the_main_one_computes():
+    program = "import threading as t\nd = me.gemm(a, a, arch='H100')\n"
+    program += (
+        "t.Thread(target=lambda: t.main_thread().join() or print((me.gemm(a, a, arch='H100') == d).all())).start()"
+    )
     assert run_python(program, MMAENGINE_THREADS="4").communicate(timeout=120)[0] == "True\n"
 
 
@@ -154,7 +173,10 @@ def test_another_librarys_flush_mode_changes_nothing():
     expected = samples.run(job, "reference")
     torch.set_flush_denormal(True)
     try:
-        got = samples.run(job, "cpu")
+        got, converted = samples.run(job, "cpu"), to_bits(convert(2.0**-130, "bf16", "up"))
+        with pytest.raises(RuntimeError, match="flushes subnormals"):
+            samples.run(job, "reference")
     finally:
         torch.set_flush_denormal(False)
     np.testing.assert_array_equal(got, expected)
+    assert converted == 8

@@ -1,5 +1,6 @@
 """What all kinds of arithmetic share."""
 
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,11 @@ from ..primitives import Values, add_exponents
 from ..rounding import flush
 from .lanes import ACCUMULATOR_WINDOW, Lanes, Term
 
-Group = Annotated[int, msgspec.Meta(ge=1, le=128, description="Products in one step; at most the atom's K count")]
+_LONGEST_PERIOD = 128  # kernels unroll it, and hold its operands in fast memory
+
+Group = Annotated[
+    int, msgspec.Meta(ge=1, le=_LONGEST_PERIOD, description="Products in one step; at most the atom's K count")
+]
 Bits = Annotated[int, msgspec.Meta(ge=1, le=42, description="Bits kept below the exponent that terms are aligned to")]
 NanCode = Annotated[int, msgspec.Meta(ge=0, description="The bits of a NaN result, in D's format")]
 # flush keeps the sign. flush_f32_range takes only what is subnormal in f32 too, so it spares f16 and fp8.
@@ -163,6 +168,10 @@ class Arithmetic:
 
     def __post_init__(self) -> None:
         self.model.check(self)
+        if math.lcm(self.period, self.scale_block or 1) > _LONGEST_PERIOD:
+            raise SpecError(
+                f"a step, a scale block, or an instruction whose steps interact has at most {_LONGEST_PERIOD} k"
+            )
 
     def __hash__(self) -> int:
         return hash((self.model, self.a.name, self.b.name, self.k))

@@ -1,5 +1,6 @@
 """Exact integer sums that wrap or saturate at 32 bits."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ class Integer(Kind, frozen=True, kw_only=True, tag="integer"):
             raise SpecError(f"group {self.group} does not divide K = {unit.k}")
 
     def period(self, k: int) -> int:
-        return min(self.group or k, k)
+        return min(self.group or k, k) if self.saturate else math.gcd(k, 32)
 
     def has_narrow_lanes(self, unit: Arithmetic) -> bool:
         """float32 holds such sums exactly, and multiplies faster than int32 does."""

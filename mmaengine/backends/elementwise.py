@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..codegen.cpu_kernels import elementwise_kernel
+from ..primitives import numpy_flushes
 from ..recoding import Recoding, result_dtype
 from . import native
 from .base import Array, Memory
@@ -30,7 +31,7 @@ def apply(function: Recoding, memory: Memory, *arrays: Array, checked: bool = Tr
 
         return apply_on_gpu(function, arrays, checked)
     spent = _spent[function] = _spent[function] + first.size + _CALL_COST
-    if spent > _COMPILE_COST:
+    if spent > _COMPILE_COST or numpy_flushes():
         return _apply_compiled(function, [np.asarray(array, order="C") for array in arrays])
     with np.errstate(all="ignore"):
         codes, bad = function(*(array.reshape(-1) for array in arrays))

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -108,8 +109,11 @@ def share_out(work: Callable[[int, int], object], total: int, at_once: int, labe
             advance(min(at_once, total - first))
 
     with track(total, label) as advance:
-        helpers = [_pool().submit(take_turns) for _ in range(min(thread_count(), -(-total // at_once)) - 1)]
+        helpers = []
         try:
+            with suppress(RuntimeError):  # once the main thread has ended, the pool takes no more work
+                for _ in range(min(thread_count(), -(-total // at_once)) - 1):
+                    helpers.append(_pool().submit(take_turns))
             take_turns()
         finally:
             stopped.set()

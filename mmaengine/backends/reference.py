@@ -5,6 +5,8 @@ from itertools import product
 import numpy as np
 
 from ..arithmetic import Arithmetic, Lanes, Term
+from ..errors import BackendError
+from ..primitives import numpy_flushes
 from ..progress import track
 from .base import Array, Backend, Device, Job
 
@@ -43,6 +45,11 @@ def evaluate(
     lanes: Lanes | None = None,
 ) -> Array:
     """D's codes from codes shaped as in a Job. Pass `lanes` of your own to watch each alignment and rounding."""
+    if numpy_flushes():
+        raise BackendError(
+            "This thread flushes subnormals, so NumPy cannot give exact bits. Switch that off, as with "
+            "torch.set_flush_denormal(False), or use backend cpu."
+        )
     lanes = lanes or Lanes()
     if c is None:
         c = np.zeros((len(a), a.shape[1], b.shape[2]), unit.c.code_dtype)

@@ -41,7 +41,7 @@ def list_atoms(
     elif found:
         print_table(("atom", "family", "MxNxK", "D,A,B,C", "evidence"), (_row(*pair) for pair in found))
         assumed = sum("assumed" in _evidence(grades) for _, grades in found)
-        caveat = f" {assumed} are assumed: no source fixes their bits, so the hardware may differ." * bool(assumed)
+        caveat = f" Assumed: {assumed}. No source fixes those bits, so the hardware may differ." * bool(assumed)
         print(f"{len(found)} atom{'s' * (len(found) > 1)}.{caveat}", file=sys.stderr)
     else:
         print("No atom passes these filters.", file=sys.stderr)

@@ -11,7 +11,7 @@ _FORMS = "FILE.npy, FILE.safetensors or FILE.safetensors:NAME"
 
 A = Annotated[str, typer.Argument(metavar="A", help=f"A, as {_FORMS}.")]
 B = Annotated[str, typer.Argument(metavar="B", help="B, likewise.")]
-C = Annotated[str | None, typer.Argument(metavar="[C]", help="C, likewise. Without it, zeros.")]
+C = Annotated[str | None, typer.Argument(metavar="C", help="C, likewise. Without it, zeros.")]
 Type = Annotated[str | None, typer.Option("--type", help="The operands' type, such as bf16, where there is no --atom.")]
 ScaleA = Annotated[str | None, typer.Option(help="A's block scales.")]
 ScaleB = Annotated[str | None, typer.Option(help="B's block scales.")]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
-from ..arithmetic.lanes import CHECK_EVERY, exponent_range, ranges_fit
+from ..arithmetic.lanes import exponent_range, ranges_fit
 from ..codec import NO_EXPONENT
 from ..primitives import Values
 from ..recoding import Recoding, result_dtype
@@ -84,7 +84,6 @@ class GemmKernel:
     """
 
     def __init__(self, unit: Arithmetic, narrow: bool, tile: Tile) -> None:
-        assert depth_of(unit) <= CHECK_EVERY
         self.unit, self.narrow, self.tile = unit, narrow, tile
         self.f = f = Function(narrow and unit.model.only_truncates())
         self.exponents = np.dtype(np.int8 if narrow else np.int16)
@@ -125,7 +124,7 @@ class GemmKernel:
         return NarrowLanes() if self.narrow else Lanes()
 
     def _stored_exponent(self, term: Term) -> Values:
-        return np.maximum(term.exponent, np.iinfo(self.exponents).min).astype(self.exponents)
+        return np.maximum(term.exponent, -128 if self.narrow else NO_EXPONENT).astype(self.exponents)
 
     def _accumulator_at(self, row: Values, column: Values) -> Values:
         return column * self.tiled_rows + row * self.tile.lanes
