@@ -37,7 +37,13 @@ def tile_rate(arch: str) -> float:
 
 def rows() -> Iterator[Row]:
     for label, arch, type, theirs, target in MODELS:
-        yield f"gemm, {label}; mmasim", rate(arch, type), mmasim_rate(*theirs, (256, 512), "cuda"), "GMAC/s", target
+        yield (
+            f"gemm, {label}; mmasim",
+            rate(arch, type),
+            mmasim_rate(*theirs, (1024, 2048, 4096), "cuda"),
+            "GMAC/s",
+            target,
+        )
     yield "gemm, Ada fp8; mmaemu", rate("Ada", "e4m3"), mmaemu_rate("ada", (SIZE,), "cuda"), "GMAC/s", 10
     ordinary = rate("A100", "bf16")
     yield "gemm, A100 bf16; the rate wanted", ordinary, 3000, "GMAC/s", 1

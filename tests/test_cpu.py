@@ -113,6 +113,15 @@ def test_a_users_unusual_k(name, k, group):
     assert_as_reference(hard_job(with_model(replace(atom, shape=atom.shape._replace(k=k)), model)))
 
 
+def test_padding_that_reaches_past_what_is_decoded_at_once():
+    atom = get_atom("SM80_16x8x16_F32F16F16F32")
+    atom = with_model(
+        replace(atom, shape=atom.shape._replace(k=15)), msgspec.structs.replace(atom.arithmetic.model, group=3)
+    )
+    for k in range(120, 128):
+        assert_as_reference(samples.sample(atom, 11, shape=(2, 3, k)))
+
+
 def test_threads_may_call_at_once():
     a = convert(np.random.default_rng(3).normal(size=(200, 200)), "bf16")
     with ThreadPoolExecutor(6) as pool:

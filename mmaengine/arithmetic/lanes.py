@@ -32,10 +32,11 @@ class Term(NamedTuple):
     exponent: Values
 
 
-def exponent_range(term: Term) -> tuple[Values, Values]:
+def exponent_range(term: Term, scaled: bool) -> tuple[Values, Values]:
     """What a term adds to the lowest and the highest exponent of its operand. A zero adds nothing."""
     low = np.where(term.exponent <= NO_EXPONENT // 2, -NO_EXPONENT, term.exponent)
-    return low, np.where(abs(term.value) < np.inf, term.exponent, -NO_EXPONENT)
+    # An infinity or NaN has the exponent 128, unless a scale has been multiplied in.
+    return low, np.where(abs(term.value) < np.inf, term.exponent, 128) if scaled else term.exponent
 
 
 def ranges_fit(a: tuple[Values, Values], b: tuple[Values, Values]) -> Values:

@@ -68,13 +68,14 @@ class _Range:
             Variable(f, splat(as_value(end, np.int16), lanes)) for end in (-NO_EXPONENT, NO_EXPONENT)
         )
 
-    def include(self, term: Term) -> None:
-        low, high = exponent_range(term)
+    def include(self, term: Term, scaled: bool) -> None:
+        low, high = exponent_range(term, scaled)
         self.low.set(np.minimum(self.low.get(), low))
         self.high.set(np.maximum(self.high.get(), high))
 
     def ends(self) -> tuple[Values, Values]:
-        return across_lanes(self.low.get(), "smin"), across_lanes(self.high.get(), "smax")
+        now = self.low.function.now
+        return now(across_lanes(self.low.get(), "smin")), now(across_lanes(self.high.get(), "smax"))
 
 
 class GemmKernel:
@@ -141,14 +142,14 @@ class GemmKernel:
         padded = f.now((self.k + (unit.k - 1)) // unit.k * unit.k)
         with f.loop(0, padded, self.depth) as first_k, f.when(fine.get()):
             depth = f.now(np.minimum(padded - first_k, self.depth))
-            a_range, b_range = self._decode_a(first_k, depth), _Range(f, lanes)
-            with f.loop(0, self.columns, lanes) as column:
-                self._decode_b(first_k, depth, column, b_range)
-                with f.loop(0, self.rows, self.tile.rows) as row:
+            a_range = self._decode_a(first_k, depth)
+            with f.loop(0, self.columns, lanes) as column, f.when(fine.get()):
+                b_range = self._decode_b(first_k, depth, column)
+                if self.narrow and unit.model.windowed:  # before the steps: subnormals would make them very slow
+                    fine.set(ranges_fit(a_range, b_range))
+                with f.when(fine.get()), f.loop(0, self.rows, self.tile.rows) as row:
                     self._fold_tile(row + rows_of(range(self.tile.rows)), column, depth)
-            if self.narrow:
-                fits = ranges_fit(a_range.ends(), b_range.ends()) if unit.model.windowed else True
-                fine.set((across_lanes(self.faults.get(), "or") >= 0) & fits)
+            fine.set(fine.get() & (across_lanes(self.faults.get(), "or") >= 0))
         with f.when(fine.get()), f.loop(0, self.rows) as row, f.loop(0, self.columns, lanes) as column:
             codes = unit.finish(self.accumulators.load(self._accumulator_at(row, column), lanes))
             at = (self.entry * self.m + self.top + row) * self.n + self.left + column
@@ -160,7 +161,7 @@ class GemmKernel:
             for row in self.f.each_row(margin):
                 self.faults.set(self.faults.get() | row)
 
-    def _decode_a(self, first_k: Values, depth: Values) -> _Range:
+    def _decode_a(self, first_k: Values, depth: Values) -> tuple[Values, Values]:
         f, unit = self.f, self.unit
         lanes = math.gcd(max(unit.k & -unit.k, 4), 16, unit.scale_block or 0)
         seen = _Range(f, lanes)
@@ -177,8 +178,8 @@ class GemmKernel:
             if unit.model.aligns:  # repeated to fill 32 bits, since only such a broadcast is a plain load
                 word = self._stored_exponent(term).view(f"u{self.exponents.itemsize}").astype(np.int32)
                 self.a_exponents.store(row * _row_length(unit) + k, word * (0x01010101 if self.narrow else 0x00010001))
-            seen.include(term)
-        return seen
+            seen.include(term, bool(unit.scale))
+        return seen.ends()
 
     def _panel_of_b(self, first_k: Values, depth: Values, column: Values) -> tuple[Buffer, Values]:
         """B's codes in rows of whole vectors, and their stride. If B has none, they are copied, column by column."""
@@ -198,9 +199,10 @@ class GemmKernel:
         address = np.where(in_place, b.codes.address() + corner * copy.dtype.itemsize, copy.address())
         return f.buffer(address, copy.dtype), f.now(np.where(in_place, b.row_stride, lanes))
 
-    def _decode_b(self, first_k: Values, depth: Values, column: Values, seen: _Range) -> None:
+    def _decode_b(self, first_k: Values, depth: Values, column: Values) -> tuple[Values, Values]:
         f, unit, lanes = self.f, self.unit, self.tile.lanes
-        present = f.now(np.minimum(depth, self.k - first_k))
+        seen = _Range(f, lanes)
+        present = f.now(np.maximum(np.minimum(depth, self.k - first_k), 0))  # the rest is padding
         panel, stride = self._panel_of_b(first_k, present, column)
         with f.loop(0, depth) as k:
             codes, scale = panel.gather(k * stride, 1, np.where(k < present, lanes, 0), lanes), None
@@ -212,7 +214,8 @@ class GemmKernel:
             self.b_values.store(k * lanes, term.value)
             if unit.model.aligns:
                 self.b_exponents.store(k * lanes, self._stored_exponent(term))
-            seen.include(term)
+            seen.include(term, bool(unit.scale))
+        return seen.ends()
 
     def _fold_tile(self, rows: Values, column: Values, depth: Values) -> None:
         f, unit, lanes = self.f, self.unit, self.tile.lanes

@@ -54,7 +54,7 @@ def gemm_source(unit: Arithmetic, block: Block, narrow: bool) -> str:
         fmt = getattr(unit, role)
         scale = source("scale", unit.scale.code_dtype) if unit.scale else None
         term = unit.load(lanes, fmt, source("code", fmt.code_dtype), scale)
-        low, high = exponent_range(term)
+        low, high = exponent_range(term, bool(unit.scale))
         return _statements(("value", term.value), ("exponent", term.exponent), ("low", low), ("high", high))
 
     def terms(role: str, index: str) -> list[Term]:
