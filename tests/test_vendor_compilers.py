@@ -10,8 +10,13 @@ from stand_ins.toolchains import hiprtc, joined, ocloc, run, zig
 
 from mmaengine.backends import get_backend
 from mmaengine.backends.amd import compiler_options
+from mmaengine.backends.cupy_runtime import Gpu
+from mmaengine.backends.gpu_elementwise import exact_options
 from mmaengine.catalog import atoms, get_arch, get_atom
+from mmaengine.codegen.gpu_kernels import Block, elementwise_source, gemm_source
 from mmaengine.codegen.wave import KERNELS, tile_shape
+from mmaengine.formats import F32
+from mmaengine.recoding import Convert
 
 CUPY_FLUSH = "-fcuda-flush-denormals-to-zero"
 AMD_ARCHS = ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1201"]
@@ -99,6 +104,17 @@ def test_hiprtc_builds_every_atom(arch, lanes, tmp_path):
     assert code.startswith(b"\x7fELF")
     assert len(set(re.findall(rb"kernel_\d+\.kd", code))) == len(cases)
     assert code.count(b".wavefront_size" + bytes([lanes])) == len(cases)  # the metadata is MessagePack
+
+
+def test_hiprtc_builds_the_kernels_of_backend_gpu(tmp_path):
+    library, gpu = hiprtc(), Gpu(0, "amd", "", "gfx942", 1, "", "")
+    unit = get_atom("SM80_16x8x16_F32BF16BF16F32").arithmetic
+    sources = [gemm_source(unit, Block(64, 32, 4, 4), narrow) for narrow in (True, False)]
+    for source in [*sources, elementwise_source(Convert(F32, unit.a, "up", "ieee"), [F32.code_dtype])]:
+        (tmp_path / "k.hip").write_text(source)
+        options = [f"--offload-arch={gpu.target}", "--std=c++17", *exact_options(gpu)]
+        run(sys.executable, "-c", HIPRTC, library, json.dumps(options), folder=tmp_path)
+        assert (tmp_path / "k.hsaco").read_bytes().startswith(b"\x7fELF")
 
 
 def dpas_lines(sources, target, folder):

@@ -47,7 +47,7 @@ def source(text: str, dtype: Any, indices: str = "") -> Value:
 
 
 class Statements(Printer[Expression]):
-    """Uses the template's macro EACH(index), and its constants SIZE_i and SIZE_j."""
+    """Uses the template's macros EACH and CUDA_OR, and its constants SIZE_i and SIZE_j."""
 
     def assign(self, target: str, value: Value, operator: str = "=") -> None:
         text, indices = self.printed(value)
@@ -58,7 +58,10 @@ class Statements(Printer[Expression]):
             return value.detail
         if value.op == "constant":
             return Expression(_literal(value.detail))
-        if value.op == "source":
+        if value.op == "primitive" and value.detail.__name__ == "truncate_to_f32":
+            portable = self.expanded(value)  # HIP has the function too, but ignores its rounding mode
+            text, indices = f"CUDA_OR(__int2float_rz({arguments[0].text}), {portable.text})", portable.indices
+        elif value.op == "source":
             text, indices = value.detail
         else:
             text = _expression(value, *(argument.text for argument in arguments))
@@ -105,8 +108,6 @@ def _expression(value: Value, *operands: str) -> str:
             return "{} + {}".format(*operands)
         case "multiply_add":
             return "{} * {} + {}".format(*operands)
-        case "truncate_to_f32":
-            return f"__int2float_rz({x})"
         case "view" if value.dtype.kind == "f":
             return f"{_TO_FLOAT[given.itemsize]}({x})"
         case "view" if given.kind == "f":

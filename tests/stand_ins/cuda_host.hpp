@@ -33,10 +33,6 @@ static int __syncthreads_or(int vote) {
 }
 static void atomicMin(int* at, int x) { std::lock_guard lock(guard); if (x < *at) *at = x; }
 static void atomicMax(int* at, int x) { std::lock_guard lock(guard); if (x > *at) *at = x; }
-static float __int2float_rz(int x) {
-    const float nearest = x;
-    return std::fabs((double)nearest) > std::fabs((double)x) ? std::nextafterf(nearest, 0) : nearest;
-}
 
 template <typename... Parameter>
 static int launch(void (*kernel)(Parameter...), unsigned blocks, unsigned threads, const long long* words) {
