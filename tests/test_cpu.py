@@ -1,7 +1,6 @@
 """Backend cpu against the reference. The two share their arithmetic, so this tests the compiler, lanes and loops."""
 
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -163,17 +162,20 @@ def test_eight_processes_share_an_empty_cache(tmp_path):
     assert run_python(program, MMAENGINE_CACHE=str(entry / "not a folder")).communicate(timeout=120)[0] == "True\n"
 
 
-def test_ctrl_c_stops_the_work_that_is_left():
-    done = []
+def test_ctrl_c_stops_the_work_that_is_left(monkeypatch):
+    monkeypatch.setenv("MMAENGINE_THREADS", "2")
+    caller, interrupted, done = threading.current_thread(), threading.Event(), []
 
     def work(first, last):
         done.append(first)
-        if threading.current_thread() is threading.main_thread():
-            signal.raise_signal(signal.SIGINT)
+        if threading.current_thread() is caller:
+            interrupted.set()
+            raise KeyboardInterrupt
+        interrupted.wait()
 
     with pytest.raises(KeyboardInterrupt):
-        native.share_out(work, 10**12, 1, "")
-    assert 0 < len(done) < 10**12
+        native.share_out(work, 10**7, 1, "")
+    assert 0 < len(done) < 10**7
 
 
 def test_another_librarys_flush_mode_changes_nothing():
