@@ -69,6 +69,7 @@ class IntelStandIn(IntelBackend):
 
     def __init__(self, arch="pvc", optimised=False):
         super().__init__()
+        sycl_cpu()  # skips the test where there is none
 
         class CpuRuntime(SyclRuntime):
             def device(self):
