@@ -35,6 +35,7 @@ class Dot(FloatKind, frozen=True, kw_only=True):
         bits = (self.alignment_bits, self.leading_bits)
         fits = self._limit(unit) < 1 << 31 and all(each in NARROW_ALIGNMENT_BITS for each in bits)
         fits &= self._step_format(unit) == F32 or unit.result.fraction_bits <= 14  # so that underflow gives +0
+        fits &= abs(self.leading_bits - self.alignment_bits) < 8  # so that only zeros reach the lowest exponent
         return fits and super().has_narrow_lanes(unit)
 
     def term(self, unit: Arithmetic, fmt: FloatFormat, value: Values) -> Term:
@@ -85,14 +86,14 @@ class OnesComplement(Dot, frozen=True, kw_only=True, tag="ones_complement"):
         fmt = self._step_format(unit)
         terms = products(a, b)
         addend = c if lanes.narrow else flush(c, F32.smallest_normal)
-        top, leading = lanes.top_exponent(terms), lanes.exponent(addend, F32.min_exponent)
-        any_term = np.maximum(top, leading) > lanes.lowest_exponent
+        leading = lanes.exponent(addend, F32.min_exponent)
+        grid = np.maximum(lanes.top_exponent(terms) - self.alignment_bits, leading - self.leading_bits)
+        any_term = grid > lanes.lowest_exponent - self.alignment_bits
         if self.leading_bits <= self.alignment_bits:  # else a product's leading bit never sets the unit
             for term in terms:
-                leading = np.maximum(leading, np.minimum(leading_exponent(term.value), 300))
+                grid = np.maximum(grid, np.minimum(leading_exponent(term.value), 300) - self.leading_bits)
         if fmt.min_exponent > F32.min_exponent:
-            leading = np.maximum(leading, fmt.min_exponent)
-        grid = np.maximum(top - self.alignment_bits, leading - self.leading_bits)
+            grid = np.maximum(grid, fmt.min_exponent - self.leading_bits)
         total = reduce(operator.add, lanes.align([*(term.value for term in terms), addend], grid, "toward_zero"))
         # Beside a positive C each negative product counts one less; beside a negative C each positive one, one more.
         excess = reduce(operator.add, (_sign_mask(term.value) for term in terms), _sign_mask(addend) & len(terms))

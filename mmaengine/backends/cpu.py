@@ -2,7 +2,7 @@
 
 import struct
 import threading
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .base import Array, Backend, Device, Job
 _WORK_AT_ONCE = 1 << 22  # multiply-adds that are worth handing to another thread
 _LONGEST_BLOCK = 1 << 31  # multiply-adds between two looks at Ctrl-C
 _SMALL_BLOCK = 1 << 23
+_COST_OF_A_LANE = {8: 1.4, 16: 1.1, 32: 1.0}
 _NO_C = np.broadcast_to(np.uint64(0), (2, 2, 2))  # with strides of 0, it is any shape and any type
 _ARGUMENTS = struct.Struct("14q")
 _local = threading.local()
@@ -40,7 +41,7 @@ class CpuBackend(Backend):
         blocks = batch * -(-m // rows) * -(-n // columns)
         d, flags = np.empty((batch, m, n), unit.d.code_dtype), np.zeros(blocks, np.uint8)
         arrays = flags, d, job.a, job.b, _NO_C if job.c is None else job.c, job.scale_a, job.scale_b
-        size = (m > 1, 8 if n <= 8 else 16 if n <= 16 else 32)
+        size = (m > 1, _panel_width(n))
         kernel, depth, scratch = _kernel(unit, unit.has_narrow_lanes, *size)
 
         def work(first: int, last: int) -> None:
@@ -50,6 +51,12 @@ class CpuBackend(Backend):
 
         native.share_out(work, blocks, -(-_WORK_AT_ONCE // (max(rows, 8) * max(columns, 8) * k)), "Multiplying")
         return d
+
+
+@lru_cache(1024)
+def _panel_width(n: int) -> int:
+    """Wide panels cost less for each lane, but the last one may be mostly padding."""
+    return min(_COST_OF_A_LANE, key=lambda width: -(-n // width) * width * _COST_OF_A_LANE[width])
 
 
 def _block_shape(batch: int, m: int, n: int, k: int, most_work: int) -> tuple[int, int]:
