@@ -1,32 +1,42 @@
-"""Prints the tables of docs/performance.md: python -m benchmarks [cpu] [untuned] [nvidia] [gpu]."""
+"""Prints the tables of docs/performance.md."""
 
-import sys
 from importlib import import_module
+from typing import Annotated
+
+import typer
 
 from mmaengine import MMAEngineError, get_backend
 
 SUITES = {"cpu": "cpu", "untuned": "cpu", "nvidia": "nvidia", "gpu": "gpu"}  # and the backend that each needs
 
 
-def main() -> None:
-    for suite in sys.argv[1:] or SUITES:
+def figure(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def main(
+    suites: Annotated[list[str] | None, typer.Argument(help=f"Some of {', '.join(SUITES)}; by default, all.")] = None,
+    runs: Annotated[int, typer.Option(min=1, help="Keep each side's best of so many runs, on a noisy machine.")] = 1,
+) -> None:
+    for suite in suites or SUITES:
         if suite not in SUITES:
-            sys.exit(f"Unknown suite {suite!r}. Known: {', '.join(SUITES)}.")
+            raise typer.BadParameter(f"Unknown suite {suite!r}. Known: {', '.join(SUITES)}.")
         try:
             device = get_backend(SUITES[suite]).device()
         except MMAEngineError as error:
             print(f"\n{suite}: skipped. {error}")
             continue
-        print(
-            f"\n{suite}: {device.name}\n\n| Work | Ours | Beside | Unit | Ratio | Target |\n|---|--:|--:|---|--:|--:|"
-        )
-        for work, ours, peer, unit, target in import_module(f".{suite}", __package__).rows():
-            beside, ratio = (f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}" for figure in (peer, ours / peer))
+        print(f"\n{suite}: {device.name}\n")
+        print("| Work; beside what | Ours | Beside | Unit | Ratio | Target |\n|---|--:|--:|---|--:|--:|", flush=True)
+        rows = import_module(f".{suite}", __package__).rows
+        earlier = [list(rows()) for _ in range(runs - 1)]
+        for same_rows in zip(rows(), *earlier, strict=True):
+            work, _, _, unit, target = same_rows[0]
+            ours, peer = (max(row[side] for row in same_rows) for side in (1, 2))
             verdict = "" if target is None else f"{target:g}" + ", missed" * (ours / peer < target)
             print(
-                f"| {work} | {ours:{',.0f' if ours >= 100 else '.3g'}} | {beside} | {unit} | {ratio} | {verdict} |",
-                flush=True,
+                f"| {work} | {figure(ours)} | {figure(peer)} | {unit} | {figure(ours / peer)} | {verdict} |", flush=True
             )
 
 
-main()
+typer.run(main)

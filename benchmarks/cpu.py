@@ -149,6 +149,7 @@ def memory_row() -> Row:
 
 def rows() -> Iterator[Row]:
     torch.set_num_threads(1)
+    peer.cache_clear()
     with threads(1):
         yield from model_rows()
         yield from hard_input_rows()
