@@ -12,7 +12,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from .arithmetic import Model
 from .atom import Architecture, Atom
 from .errors import ArgumentError, FileError, UnknownNameError, UnsupportedError, suggest
 from .formats import Format
@@ -181,10 +180,6 @@ def formats() -> list[Format]:
 def get_format(name: str | Format) -> Format:
     """The number format with that name, or with that NumPy name, such as `bfloat16`."""
     return name if isinstance(name, Format) else _look_up(_current().library.definitions.formats, name, "type")
-
-
-def get_model(name: str) -> Model:
-    return _look_up(_current().library.definitions.models, name, "model").arithmetic
 
 
 def _holders(library: Library, name: str) -> list[Entry]:

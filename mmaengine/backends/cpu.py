@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arithmetic import Arithmetic
 from ..atom import Atom
-from ..codegen.cpu_kernels import MAX_COLUMNS, MAX_ROWS, GemmKernel, Tile, depth_of, scratch_bytes
+from ..codegen.cpu_kernels import MAX_COLUMNS, MAX_ROWS, GemmKernel, Tile, scratch_bytes
 from . import native
 from .base import Array, Backend, Device, Job
 
@@ -17,7 +17,7 @@ _LONGEST_BLOCK = 1 << 31  # multiply-adds between two looks at Ctrl-C
 _SMALL_BLOCK = 1 << 23
 _COST_OF_A_LANE = {8: 1.4, 16: 1.1, 32: 1.0}
 _NO_C = np.broadcast_to(np.uint64(0), (2, 2, 2))  # with strides of 0, it is any shape and any type
-_ARGUMENTS = struct.Struct("14q")
+_ARGUMENTS = struct.Struct("13q")
 _local = threading.local()
 
 
@@ -42,10 +42,10 @@ class CpuBackend(Backend):
         d, flags = np.empty((batch, m, n), unit.d.code_dtype), np.zeros(blocks, np.uint8)
         arrays = flags, d, job.a, job.b, _NO_C if job.c is None else job.c, job.scale_a, job.scale_b
         size = (m > 1, _panel_width(n))
-        kernel, depth, scratch = _kernel(unit, unit.has_narrow_lanes, *size)
+        kernel, scratch = _kernel(unit, unit.has_narrow_lanes, *size)
 
         def work(first: int, last: int) -> None:
-            arguments = _ARGUMENTS.pack(m, n, k, rows, columns, depth, _scratch(scratch), *map(id, arrays))
+            arguments = _ARGUMENTS.pack(m, n, k, rows, columns, _scratch(scratch), *map(id, arrays))
             if kernel(arguments, first, last):
                 _kernel(unit, False, *size)[0](arguments, first, last)
 
@@ -85,9 +85,9 @@ def _scratch(size: int) -> int:
 
 
 @cache
-def _kernel(unit: Arithmetic, narrow: bool, many_rows: bool, columns: int) -> tuple[native.Native, int, int]:
-    """The machine code, how many k it decodes at once, and the bytes of scratch that it needs."""
-    return _compile(unit, narrow, _tile(unit, narrow, many_rows, columns)), depth_of(unit), scratch_bytes(unit)
+def _kernel(unit: Arithmetic, narrow: bool, many_rows: bool, columns: int) -> tuple[native.Native, int]:
+    """The machine code, and the bytes of scratch that it needs."""
+    return _compile(unit, narrow, _tile(unit, narrow, many_rows, columns)), scratch_bytes(unit)
 
 
 @cache

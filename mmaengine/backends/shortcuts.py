@@ -47,7 +47,7 @@ def _match(wanted: Arithmetic, native: Atom) -> Shortcut | None:
 
 @cache
 def shortcuts(wanted: Arithmetic, arch: str) -> tuple[Shortcut, ...]:
-    """The shipped atoms of `arch` that give these bits, those that waste least first."""
+    """The shipped atoms of `arch` that give these bits."""
     types = tuple(fmt.name for fmt in (wanted.d, wanted.a, wanted.b, wanted.c))
     natives = (
         entry.on(arch)

@@ -5,7 +5,8 @@ from typing import Any
 
 from ..backends import BACKENDS, get_backend
 from ..errors import MMAEngineError
-from .common import Json, print_json, print_table
+from ..tables import table
+from .common import Json, print_json
 
 
 def _status(name: str) -> dict[str, Any]:
@@ -32,4 +33,4 @@ def backends(json: Json = False) -> None:
     if json:
         print_json(statuses)
     else:
-        print_table(["backend", "runs", "usable", "device, or what is missing"], map(_row, statuses))
+        print(table(["backend", "runs", "usable", "device, or what is missing"], map(_row, statuses)))

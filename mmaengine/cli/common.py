@@ -1,7 +1,7 @@
 """Options and output that commands share."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -17,13 +17,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=1))
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns that are never cut or wrapped, so that they can be searched and piped."""
-    lines = [list(map(str, row)) for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
 @contextmanager

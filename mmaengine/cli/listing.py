@@ -11,7 +11,8 @@ from ..atom import Evidence
 from ..errors import UnknownNameError
 from ..spec.entry import Entry
 from ..spec.typed import unknown
-from .common import Arch, Json, print_json, print_table
+from ..tables import table
+from .common import Arch, Json, print_json
 
 GRADES: tuple[Evidence, ...] = get_args(Evidence)
 Grades = tuple[tuple[str, Evidence], ...]  # by architecture
@@ -39,7 +40,7 @@ def list_atoms(
     if json:
         print_json([_facts(entry, grades) for entry, grades in found])
     elif found:
-        print_table(("atom", "family", "MxNxK", "D,A,B,C", "evidence"), (_row(*pair) for pair in found))
+        print(table(("atom", "family", "MxNxK", "D,A,B,C", "evidence"), (_row(*pair) for pair in found)))
         assumed = sum("assumed" in _evidence(grades) for _, grades in found)
         caveat = f" Assumed: {assumed}. No source fixes those bits, so the hardware may differ." * bool(assumed)
         print(f"{len(found)} atom{'s' * (len(found) > 1)}.{caveat}", file=sys.stderr)

@@ -28,19 +28,19 @@ class Tile(NamedTuple):
     lanes: int
 
 
-def depth_of(unit: Arithmetic) -> int:
+def _depth_of(unit: Arithmetic) -> int:
     whole = math.lcm(unit.period, unit.scale_block or 1)
     return max(_MAX_DEPTH // whole, 1) * whole
 
 
 def _sections(unit: Arithmetic) -> list[int]:
     """Bytes of scratch for A's values and exponents, B's values and exponents, and the accumulators."""
-    a, b = (MAX_ROWS + 8) * _row_length(unit), depth_of(unit) * _MAX_LANES
+    a, b = (MAX_ROWS + 8) * _row_length(unit), _depth_of(unit) * _MAX_LANES
     return [8 * a, 4 * a, 8 * b, 2 * b, 8 * (MAX_ROWS + 8) * MAX_COLUMNS]
 
 
 def _row_length(unit: Arithmetic) -> int:
-    return -(-depth_of(unit) // 16) * 16
+    return -(-_depth_of(unit) // 16) * 16
 
 
 def scratch_bytes(unit: Arithmetic) -> int:
@@ -88,7 +88,7 @@ class GemmKernel:
         self.unit, self.narrow, self.tile = unit, narrow, tile
         self.f = f = Function(narrow and unit.model.only_truncates())
         self.exponents = np.dtype(np.int8 if narrow else np.int16)
-        self.m, self.n, self.k, self.block_rows, self.block_columns, self.depth = (f.argument() for _ in range(6))
+        self.m, self.n, self.k, self.block_rows, self.block_columns = (f.argument() for _ in range(5))
         scratch, self.flags, self.d = f.argument(), f.array(np.uint8)[0], f.array(unit.d.code_dtype)[0]
         formats = [unit.a, unit.b, unit.c, *([unit.scale] * 2 if unit.scale else [])]
         arrays = (f.array(fmt.code_dtype, 3) for fmt in formats)
@@ -140,8 +140,8 @@ class GemmKernel:
             self._watch([unit.margin(start)])
         fine = Variable(f, as_value(True, bool))
         padded = f.now((self.k + (unit.k - 1)) // unit.k * unit.k)
-        with f.loop(0, padded, self.depth) as first_k, f.when(fine.get()):
-            depth = f.now(np.minimum(padded - first_k, self.depth))
+        with f.loop(0, padded, _depth_of(unit)) as first_k, f.when(fine.get()):
+            depth = f.now(np.minimum(padded - first_k, _depth_of(unit)))
             a_range = self._decode_a(first_k, depth)
             with f.loop(0, self.columns, lanes) as column, f.when(fine.get()):
                 b_range = self._decode_b(first_k, depth, column)
@@ -185,7 +185,7 @@ class GemmKernel:
         """B's codes in rows of whole vectors, and their stride. If B has none, they are copied, column by column."""
         f, b, lanes = self.f, self.b, self.tile.lanes
         corner = f.now(b.at(self.entry, first_k, self.left + column))
-        copy = f.local(b.codes.dtype, depth_of(self.unit) * lanes)
+        copy = f.local(b.codes.dtype, _depth_of(self.unit) * lanes)
         in_place = f.now((b.column_stride == 1) & (self.columns - column >= lanes))
         with f.when(~in_place):
             with f.loop(0, depth) as k:

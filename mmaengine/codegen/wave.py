@@ -80,10 +80,14 @@ def tile_shape(atom: Atom, kernel: str) -> tuple[int, int]:
     return m, n
 
 
-def wave_source(template: str, binding: str, atom: Atom, kernel: str, **values: Any) -> str:
-    """The text of a kernel. `template` extends common/wave.j2, and `values` are what else it needs."""
+def check_kernel_name(kernel: str) -> None:
     if kernel not in KERNELS:
         raise UnknownNameError(f"Unknown kernel {kernel!r}.{suggest(kernel, KERNELS)} Known: {', '.join(KERNELS)}.")
+
+
+def wave_source(template: str, binding: str, atom: Atom, kernel: str, **values: Any) -> str:
+    """The text of a kernel. `template` extends common/wave.j2, and `values` are what else it needs."""
+    check_kernel_name(kernel)
     if atom.scale_block:
         raise UnsupportedError(f"{atom.name} is block-scaled, which HIP and OpenCL kernels are not. Use backend cpu.")
     if kernel == "gemm" and atom.operands["c"] != atom.operands["d"]:

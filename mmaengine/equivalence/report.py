@@ -1,24 +1,12 @@
 """What verification finds, as records, as text and as JSON."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from textwrap import indent
 from typing import Any
 
 from ..atom import Evidence
+from ..tables import table
 from .selection import Source
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Whole numbers are grouped in thousands and set to the right."""
-    body = [list(row) for row in rows]
-    columns = []
-    for title, *cells in zip(header, *body, strict=True):
-        texts = [str(title), *(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells)]
-        justify = str.rjust if cells and isinstance(cells[0], int) else str.ljust
-        width = max(map(len, texts))
-        columns.append([justify(text, width) for text in texts])
-    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
 def counted(number: int, noun: str) -> str:

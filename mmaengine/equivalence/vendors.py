@@ -18,8 +18,9 @@ from ..formats import FloatFormat
 from ..progress import track
 from ..samples import run, sample
 from ..shrinking import dot_at, shrink
+from ..tables import table
 from .judging import call_of, counterexample, real_values, simplest
-from .report import Counterexample, table
+from .report import Counterexample
 from .selection import firsts, preference
 from .verification import check_outputs, check_seed
 

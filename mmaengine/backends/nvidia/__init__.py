@@ -5,8 +5,8 @@ from functools import cache
 
 from ... import catalog
 from ...atom import Atom
-from ...codegen.wave import KERNELS
-from ...errors import BackendError, UnknownNameError, UnsupportedError, suggest
+from ...codegen.wave import check_kernel_name
+from ...errors import BackendError, UnsupportedError
 from ..base import Array, Backend, Device, Job
 from ..cupy_runtime import Gpu, Kernel, current_gpu, import_cupy
 from . import pipeline, tiles
@@ -91,8 +91,7 @@ class NvidiaBackend(Backend):
         return d
 
     def emit(self, atom: Atom, kernel: str = "mma") -> str:
-        if kernel not in KERNELS:
-            raise UnknownNameError(f"Unknown kernel {kernel!r}.{suggest(kernel, KERNELS)} Known: {', '.join(KERNELS)}.")
+        check_kernel_name(kernel)
         if kernel == "registers":
             return _registers_source(atom)
         if kernel == "gemm" and pipeline.serves(atom):
