@@ -75,6 +75,13 @@ class Memory(ABC):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return self.xp.empty(shape, dtype)
 
+    def for_kernels(self, shape: tuple[int, ...], dtype: np.dtype[Any], zeroed: bool = False) -> Array:
+        """A new array that only this package's kernels will write, so that a call which uses it can be replayed."""
+        array = self.empty(shape, dtype)
+        if zeroed:
+            array.fill(0)
+        return array
+
     def view(self, array: Array, dtype: np.dtype[Any]) -> Array:
         """The same bits as another dtype of the same size."""
         return array.view(dtype)

@@ -7,6 +7,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from ...errors import BackendError
 from .kernel_cache import cached_binary
 
@@ -26,6 +28,13 @@ class Gpu(NamedTuple):
     processors: int  # multiprocessors or compute units
     driver: str
     toolkit: str
+
+
+class TensorMap(NamedTuple):
+    """A kernel's argument that describes an array to Hopper's copy engine."""
+
+    data: bytes
+    address: int  # of the array
 
 
 @cache
@@ -159,10 +168,11 @@ class Kernel:
 
     def __call__(self, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> None:
         """Launch on the current stream. An array or None goes as a pointer, and a Python int as `long long`."""
-        self.function(grid, block, arguments, self.shared_bytes)
+        plain = [np.frombuffer(x.data, f"V{len(x.data)}") if isinstance(x, TensorMap) else x for x in arguments]
+        self.function(grid, block, tuple(plain), self.shared_bytes)
 
     def launch(self, groups: int, threads: int, arguments: tuple[Any, ...]) -> None:
-        self.function((groups,), (threads,), arguments, self.shared_bytes)
+        self((groups,), (threads,), *arguments)
 
 
 def exact_options(gpu: Gpu) -> tuple[str, ...]:
