@@ -9,7 +9,8 @@ import numpy as np
 
 from ..isa import ROLES
 from ..numerics import Values
-from .cpu_kernels import Matrix, pieces_of
+from .cpu_kernels import Matrix
+from .cpu_product import pieces_of
 from .cpu_registers import MACHINES, TILES, Group, Instruction, image_of
 from .llvm import Registers, quotient, splat, type_of
 from .llvm_function import Buffer, Function, Variable

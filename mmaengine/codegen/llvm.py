@@ -65,9 +65,9 @@ def rows_of(values: Sequence[int]) -> Value:
 
 
 class Instructions(Printer[Registers]):
-    def __init__(self, rounds_toward_zero: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.rounds_toward_zero = rounds_toward_zero  # the processor's mode while they run
+        self.rounds_toward_zero = False  # the processor's mode while they run
         self.numbers = itertools.count()
         self.declarations: set[str] = set()
 
@@ -199,6 +199,10 @@ def _cast(source: np.dtype[Any], target: np.dtype[Any]) -> str:
 
 def splat(scalar: Value, width: int, dtype: Any = None) -> Value:
     return Value("splat", dtype or scalar.dtype, (scalar,), width)
+
+
+def lane_numbers(width: int) -> Value:
+    return Value("named", np.int32, detail=Registers((f"<{', '.join(f'i32 {x}' for x in range(width))}>",), width))
 
 
 def quotient(index: Value, divisor: Any) -> Value:

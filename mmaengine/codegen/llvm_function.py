@@ -16,11 +16,15 @@ MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}.get(platform.machine().lower()
 _DEFAULT_MXCSR, _TOWARD_ZERO = 0x1F80, 0x6000
 
 
+def _set_modes(mxcsr: int) -> list[str]:
+    return [f"store i32 {mxcsr}, ptr %ours", "call void @llvm.x86.sse.ldmxcsr(ptr %ours)"]
+
+
 class Function(Instructions):
     """`i64 run(ptr arguments, i64 first, i64 last)`, where `arguments` points to 64-bit integers."""
 
-    def __init__(self, only_truncates: bool = False, machine: str = MACHINE) -> None:
-        super().__init__(rounds_toward_zero=only_truncates and machine == "x86_64")
+    def __init__(self, machine: str = MACHINE) -> None:
+        super().__init__()
         self.machine = machine
         self._stack: list[str] = []
         self._arguments = itertools.count()
@@ -36,10 +40,9 @@ class Function(Instructions):
             before.append(write("fpcr", 0))
             after = [write(name, f"%{name}") for name in ("fpcr", "fpsr")]
         elif self.machine == "x86_64":
-            modes = _DEFAULT_MXCSR | (_TOWARD_ZERO if self.rounds_toward_zero else 0)
             self.declarations |= {f"declare void @llvm.x86.sse.{verb}mxcsr(ptr)" for verb in ("st", "ld")}
-            before = ["%theirs = alloca i32", "%ours = alloca i32", f"store i32 {modes}, ptr %ours"]
-            before += ["call void @llvm.x86.sse.stmxcsr(ptr %theirs)", "call void @llvm.x86.sse.ldmxcsr(ptr %ours)"]
+            before = ["%theirs = alloca i32", "%ours = alloca i32", "call void @llvm.x86.sse.stmxcsr(ptr %theirs)"]
+            before += _set_modes(_DEFAULT_MXCSR)
             after = ["call void @llvm.x86.sse.ldmxcsr(ptr %theirs)"]
         head = 'define i64 @run(ptr %arguments, i64 %first, i64 %last) nounwind "min-legal-vector-width"="512" {'
         body = [*self._stack, *before, *self.lines, *after, f"ret i64 {name}"]
@@ -86,6 +89,17 @@ class Function(Instructions):
         name = f"%s{next(self.numbers)}"
         self._stack.append(f"{name} = alloca [{size} x {type_of(np.dtype(dtype))}], align 64")
         return Buffer(self, name, dtype)
+
+    @contextmanager
+    def rounding_toward_zero(self, wanted: bool) -> Iterator[None]:
+        """For code that is right either way, but faster so. It must load its floats from memory, and store them."""
+        self.rounds_toward_zero = wanted and self.machine == "x86_64"
+        if self.rounds_toward_zero:
+            self.lines += _set_modes(_DEFAULT_MXCSR | _TOWARD_ZERO)
+        yield
+        if self.rounds_toward_zero:
+            self.lines += _set_modes(_DEFAULT_MXCSR)
+        self.rounds_toward_zero = False
 
     @contextmanager
     def when(self, condition: Values, loops_to: str | None = None) -> Iterator[None]:

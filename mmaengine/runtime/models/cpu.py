@@ -1,12 +1,14 @@
 """Backend `cpu`: the models compiled to vector code, on all cores."""
 
 import struct
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
 
 from ...arithmetic import Arithmetic, Integer
-from ...codegen.cpu_kernels import MAX_COLUMNS, MAX_ROWS, GemmKernel, Tile, scratch_bytes
+from ...codegen.cpu_kernels import GemmKernel, GridKernel
+from ...codegen.cpu_product import MAX_COLUMNS, MAX_ROWS, Tile, scratch_bytes
 from ...isa import SCALE_OF, Atom
 from ...support import ceil_div, round_up
 from ..backend import Backend
@@ -19,7 +21,6 @@ _WORTH_A_SHORTCUT = 1 << 21  # multiply-adds in one matrix
 _LONGEST_BLOCK = 1 << 31  # multiply-adds between two looks at Ctrl-C
 _SMALL_BLOCK = 1 << 23
 _COST_OF_A_LANE = {8: 1.4, 16: 1.1, 32: 1.0}
-_ARGUMENTS = struct.Struct("13q")
 
 
 class CpuBackend(Backend):
@@ -46,27 +47,47 @@ class CpuBackend(Backend):
 
             if (d := multiply_natively(job)) is not None:
                 return d
-        rows, columns = _block_shape(batch, m, n, k, _SMALL_BLOCK if arithmetic.model.strays else _LONGEST_BLOCK)
-        blocks = batch * ceil_div(m, rows) * ceil_div(n, columns)
-        d, flags = np.empty((batch, m, n), arithmetic.d.code_dtype), np.zeros(blocks, np.uint8)
-        arrays = (
-            flags,
-            d,
-            job.a,
-            job.b,
-            native.ZEROS if job.c is None else job.c,
-            *map(job.operands.get, SCALE_OF.values()),
-        )
-        size = (m > 1, _panel_width(n))
-        kernel, scratch = _kernel(arithmetic, arithmetic.has_narrow_lanes, *size)
-
-        def work(first: int, last: int) -> None:
-            arguments = _ARGUMENTS.pack(m, n, k, rows, columns, native.scratch(scratch), *map(id, arrays))
-            if kernel(arguments, first, last):
-                _kernel(arithmetic, False, *size)[0](arguments, first, last)
-
-        native.share_out(work, blocks, ceil_div(_WORK_AT_ONCE, max(rows, 8) * max(columns, 8) * k), "Multiplying")
+        d = np.empty((batch, m, n), arithmetic.d.code_dtype)
+        arrays = d, job.a, job.b, native.ZEROS if job.c is None else job.c, *map(job.operands.get, SCALE_OF.values())
+        run_grid(GemmKernel, (), arithmetic, (batch, m, n, k), (k, *map(id, arrays)))
         return d
+
+
+def run_grid(
+    kernel: Callable[..., GridKernel],
+    options: tuple[Hashable, ...],
+    arithmetic: Arithmetic,
+    extents: tuple[int, int, int, int],
+    arguments: Sequence[int],
+    own_scratch: int = 0,
+) -> None:
+    """Run `kernel(arithmetic, narrow, tile, *options)` over the batch, m, n and k, with its own `arguments`.
+
+    Its own scratch follows the product's.
+    """
+    batch, m, n, k = extents
+    rows, columns = _block_shape(batch, m, n, k, _SMALL_BLOCK if arithmetic.model.strays else _LONGEST_BLOCK)
+
+    def compiled(is_fallback: bool) -> native.Native:
+        narrow = arithmetic.has_narrow_lanes and not is_fallback
+        return _kernel(arithmetic, narrow, tile_for(arithmetic, narrow, m, n), kernel, options)
+
+    blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), max(rows, 8) * max(columns, 8) * k
+    run_blocks(compiled, (m, n, rows, columns, *arguments), blocks, work, scratch_bytes(arithmetic) + own_scratch)
+
+
+def run_blocks(
+    compiled: Callable[[bool], native.Native], arguments: Sequence[int], blocks: int, work: int, scratch: int
+) -> None:
+    """Run a `BlockKernel` on all cores, and its fallback where needed. A block takes about `work` multiply-adds."""
+    kernel, flags = compiled(False), np.zeros(blocks, np.uint8)
+
+    def run(first: int, last: int) -> None:
+        packed = struct.pack(f"{len(arguments) + 2}q", native.scratch(scratch), id(flags), *arguments)
+        if kernel(packed, first, last):
+            compiled(True)(packed, first, last)
+
+    native.share_out(run, blocks, ceil_div(_WORK_AT_ONCE, work), "Multiplying")
 
 
 def _may_be_native(atom: Atom) -> bool:
@@ -98,16 +119,18 @@ def _block_shape(batch: int, m: int, n: int, k: int, most_work: int) -> tuple[in
 
 
 @cache
-def _kernel(arithmetic: Arithmetic, narrow: bool, many_rows: bool, columns: int) -> tuple[native.Native, int]:
-    """The machine code, and the bytes of scratch that it needs."""
-    return _compile(arithmetic, narrow, _tile(arithmetic, narrow, many_rows, columns)), scratch_bytes(arithmetic)
+def _kernel(
+    arithmetic: Arithmetic, narrow: bool, tile: Tile, kernel: Callable[..., GridKernel], options: tuple[Hashable, ...]
+) -> native.Native:
+    return native.compile_function(*kernel(arithmetic, narrow, tile, *options).build())
+
+
+def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int) -> Tile:
+    """For blocks of a product with these rows and columns. Few tiles serve all sizes, so that few kernels do."""
+    return _tile(arithmetic, narrow, m > 1, _panel_width(n))
 
 
 @cache
-def _compile(arithmetic: Arithmetic, narrow: bool, tile: Tile) -> native.Native:
-    return native.compile_function(*GemmKernel(arithmetic, narrow, tile).build())
-
-
 def _tile(arithmetic: Arithmetic, narrow: bool, many_rows: bool, columns: int) -> Tile:
     per_register = native.vector_bytes() // np.dtype(arithmetic.model.value_dtype(arithmetic, narrow)).itemsize
     # Enough independent sums to hide latency, but a long step that aligns needs most of the registers for itself.
