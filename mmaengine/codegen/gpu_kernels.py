@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
 from ..arithmetic.lanes import CHECK_EVERY, exponent_range, ranges_fit
+from ..isa import SCALE_OF
 from ..numerics import NO_EXPONENT, Cast
 from .cuda import Statements, register_type, source, stored_type
 from .templates import render
@@ -38,64 +39,74 @@ def depth_of(arithmetic: Arithmetic, block: Block, narrow: bool) -> int:
     return min(wanted, _SHARED_BYTES // (per_k * arithmetic.period)) * arithmetic.period
 
 
-def _statements(*assignments: tuple[str, Value] | tuple[str, Value, str]) -> str:
-    printer = Statements()
+def statements(*assignments: tuple[str, Value] | tuple[str, Value, str], printer: Statements | None = None) -> str:
+    printer = printer or Statements()
     for assignment in assignments:
         printer.assign(*assignment)
     return "\n".join(printer.lines)
 
 
-def gemm_source(arithmetic: Arithmetic, block: Block, narrow: bool) -> str:
-    lanes = NarrowLanes() if narrow else Lanes()
-    values, depth = arithmetic.model.value_dtype(arithmetic, narrow), depth_of(arithmetic, block, narrow)
-    accumulator = source("accumulator[i][j]", arithmetic.accumulator_dtype, "ij")
+def shared_parts(arithmetic: Arithmetic, narrow: bool, accumulator: str, indices: str = "") -> dict[str, Any]:
+    """What a GEMM's template needs besides the fold. `check` is for the accumulators at all of the `indices`."""
+    lanes, dtype = NarrowLanes() if narrow else Lanes(), arithmetic.accumulator_dtype
 
     def decoding(role: str) -> str:
         fmt = getattr(arithmetic, role)
         scale = source("scale", arithmetic.scale.code_dtype) if arithmetic.scale else None
         term = arithmetic.load(lanes, fmt, source("code", fmt.code_dtype), scale)
         low, high = exponent_range(term, bool(arithmetic.scale))
-        return _statements(("value", term.value), ("exponent", term.exponent), ("low", low), ("high", high))
+        return statements(("value", term.value), ("exponent", term.exponent), ("low", low), ("high", high))
 
-    def terms(role: str, index: str, varies: bool) -> list[Term]:
-        place = f"[k + {{}}][{role}_first + {index}]"
-        return [
-            Term(*(source(f"{role}_{part}{place.format(k)}", dtype, index if varies else "") for part, dtype in parts))
-            for k, parts in enumerate([(("values", values), ("exponents", np.int16))] * arithmetic.period)
-        ]
+    formats = {role: getattr(arithmetic, role) for role in "abcd"} | dict.fromkeys(SCALE_OF.values(), arithmetic.scale)
+    ranges: Any = [tuple(source(f"{role}_{end}", np.int32) for end in ("low", "high")) for role in "ab"]
+    return {
+        "arithmetic": arithmetic,
+        "narrow": narrow,
+        "no_exponent": NO_EXPONENT,
+        "code_types": {role: stored_type(fmt.code_dtype) for role, fmt in formats.items() if fmt},
+        "value_type": register_type(arithmetic.model.value_dtype(arithmetic, narrow)),
+        "accumulator_type": register_type(dtype),
+        "decode": {role: decoding(role) for role in "ab"},
+        "start": statements((accumulator, arithmetic.start(source("code", arithmetic.c.code_dtype)))),
+        "check": statements(("faults", arithmetic.margin(source(accumulator, dtype, indices)), "|=")),
+        "fit": statements(("fits", ranges_fit(*ranges))),
+        "finish": statements(("code", arithmetic.finish(source(accumulator, dtype)))),
+    }
 
+
+def stored_terms(arithmetic: Arithmetic, narrow: bool, role: str, place: str, indices: str = "") -> list[Term]:
+    """A period's terms, in a kernel's arrays such as a_values and a_exponents. `place` has {} for the k."""
+    parts = (("values", arithmetic.model.value_dtype(arithmetic, narrow)), ("exponents", np.int16))
+    return [
+        Term(*(source(f"{role}_{part}{place.format(k)}", dtype, indices) for part, dtype in parts))
+        for k in range(arithmetic.period)
+    ]
+
+
+def gemm_source(arithmetic: Arithmetic, block: Block, narrow: bool) -> str:
     def folding(together: bool) -> str:
         """For all of a thread's outputs together, or for the one at i and j."""
-        watched = type(lanes)()
-        start = accumulator if together else source("accumulator[i][j]", arithmetic.accumulator_dtype)
-        folded = arithmetic.fold(watched, terms("a", "i", together), terms("b", "j", together), start)
-        margins = [("faults", margin, "|=") for margin in getattr(watched, "margins", ())]
-        return _statements(*margins, ("accumulator[i][j]", folded))
+        lanes = NarrowLanes() if narrow else Lanes()
+        a, b = (
+            stored_terms(arithmetic, narrow, role, f"[k + {{}}][{role}_first + {index}]", index if together else "")
+            for role, index in zip("ab", "ij", strict=True)
+        )
+        start = source("accumulator[i][j]", arithmetic.accumulator_dtype, "ij" if together else "")
+        folded = arithmetic.fold(lanes, a, b, start)
+        margins = [("faults", margin, "|=") for margin in getattr(lanes, "margins", ())]
+        return statements(*margins, ("accumulator[i][j]", folded))
 
-    fold = folding(together=True)
+    fold, depth = folding(together=True), depth_of(arithmetic, block, narrow)
     if fold.count("EACH(") > _MOST_LOOPS:
         loops = (f'_Pragma("unroll 1") for (int {index} = 0; {index} < SIZE_{index}; ++{index})' for index in "ij")
         fold = f"{' '.join(loops)} {{\n{folding(together=False)}\n}}"
-    ranges: Any = [tuple(source(f"{role}_{end}", np.int32) for end in ("low", "high")) for role in "ab"]
     return render(
         "gpu/gemm.cu.j2",
-        arithmetic=arithmetic,
+        **shared_parts(arithmetic, narrow, "accumulator[i][j]", "ij"),
         block=block,
-        narrow=narrow,
         depth=depth,
         check_every=max(CHECK_EVERY // 2 // depth, 1),
-        no_exponent=NO_EXPONENT,
-        code_types={
-            role: stored_type((getattr(arithmetic, role) or arithmetic.a).code_dtype) for role in (*"abcd", "scale")
-        },
-        value_type=register_type(values),
-        accumulator_type=register_type(arithmetic.accumulator_dtype),
-        decode={role: decoding(role) for role in "ab"},
-        start=_statements(("accumulator[i][j]", arithmetic.start(source("code", arithmetic.c.code_dtype)))),
         fold=fold,
-        check=_statements(("faults", arithmetic.margin(accumulator), "|=")),
-        fit=_statements(("fits", ranges_fit(*ranges))),
-        finish=_statements(("code", arithmetic.finish(source("accumulator[i][j]", arithmetic.accumulator_dtype)))),
     )
 
 
@@ -105,5 +116,5 @@ def elementwise_source(function: Cast, dtypes: Sequence[np.dtype[Any]]) -> str:
         "gpu/elementwise.cu.j2",
         inputs=[stored_type(dtype) for dtype in dtypes],
         output=stored_type(codes.dtype),
-        body=_statements(("out.items[at]", codes), ("bad", bad, "|=")),
+        body=statements(("out.items[at]", codes), ("bad", bad, "|=")),
     )
