@@ -21,6 +21,8 @@ from .api.quantization import quantize as quantize
 from .api.registers import pack as pack
 from .api.registers import run_registers as run_registers
 from .api.registers import unpack as unpack
+from .api.sparsity import compress as compress
+from .api.sparsity import decompress as decompress
 from .discovery import probe as probe
 from .equivalence import check_laws as check_laws
 from .equivalence import compare_architectures as compare_architectures

@@ -124,7 +124,8 @@ def _with_k(atom: Atom, k: int) -> Atom | None:
     """The architecture's atom of the same types with this K, if it has one."""
     if atom.instruction or atom.shape.k == k:
         return None
-    entries = [x for x in catalog.builtin_entries(atom.arch) if x.types == atom.types and x.shape.k == k]
+    dense = (x for x in catalog.builtin_entries(atom.arch) if not x.sparse_group)
+    entries = [x for x in dense if x.types == atom.types and x.shape.k == k]
     return min(entries, key=lambda entry: rank(entry, atom.arch)).on(atom.arch) if entries else None
 
 

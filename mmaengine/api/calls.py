@@ -11,7 +11,7 @@ from ..runtime import PIECES, PLAIN, Job, Schedule
 from .arrays import Held, Home, held_values, hold, home_of, selected
 from .backends import BackendLike
 from .conversion import deliver, recode
-from .operands import as_codes
+from .operands import as_operand
 from .planning import Plan, Request, choose, plan_call
 from .quantization import Quantized
 from .scales import are_by_line, fits_exactly, spread_scales
@@ -29,13 +29,15 @@ def mma(
     rounding: str | None = None,
     scale_a: Any = None,
     scale_b: Any = None,
+    index: Any = None,
 ) -> Any:
     """D = A @ B + C by one instruction, for a tile or a batch of tiles.
 
     `a` is (..., M, K), `b` is (..., K, N) and `c` broadcasts to (..., M, N). The result is the same kind of array,
-    on the same device. `rounding` rounds A and B straight to the atom's operand types.
+    on the same device. `rounding` rounds A and B straight to the atom's operand types. A sparse atom takes `a` and
+    `index` as `compress` gives them.
     """
-    given = {"a": a, "b": b, "c": c, "scale_a": scale_a, "scale_b": scale_b}
+    given = {"a": a, "b": b, "c": c, "scale_a": scale_a, "scale_b": scale_b, "index": index}
     home = home_of(given)
     with selected(home):
         held, schedule = hold_operands(given), PLAIN if rounding is None else Schedule.of(None, {"rounding": rounding})
@@ -56,6 +58,7 @@ def gemm(
     scale_a: Any = None,
     scale_b: Any = None,
     bias: Any = None,
+    index: Any = None,
     schedule: Schedule | None = None,
     **options: Any,
 ) -> Any:
@@ -64,7 +67,7 @@ def gemm(
     Without `atom`, it follows from `arch` and from `type`, or else the operands' dtypes. `schedule` says what else a
     kernel does. Its fields, such as `split_k` and `out_type`, may also be given as keywords.
     """
-    given = {"a": a, "b": b, "c": c, "scale_a": scale_a, "scale_b": scale_b, "bias": bias}
+    given = {"a": a, "b": b, "c": c, "scale_a": scale_a, "scale_b": scale_b, "bias": bias, "index": index}
     schedule = PLAIN if schedule is None and not options else Schedule.of(schedule, options)
     if type is not None or scale_a is not None or isinstance(a, Quantized) or isinstance(b, Quantized):
         type, schedule = unwrap(given, type, schedule)
@@ -78,7 +81,12 @@ def gemm(
 
 def gather(a: Any, b: Any, c: Any, keywords: dict[str, Any]) -> tuple[dict[str, Any], Any, Schedule]:
     """`gemm`'s operands, type and schedule. Only `atom`, `arch` and `backend` are left in `keywords`."""
-    given = {"a": a, "b": b, "c": c, **{role: keywords.pop(role, None) for role in ("bias", *SCALE_OF.values())}}
+    given = {
+        "a": a,
+        "b": b,
+        "c": c,
+        **{role: keywords.pop(role, None) for role in ("bias", "index", *SCALE_OF.values())},
+    }
     type, schedule = keywords.pop("type", None), keywords.pop("schedule", None)
     options = {name: keywords.pop(name) for name in list(keywords) if name not in ("atom", "arch", "backend")}
     return given, *unwrap(given, type, Schedule.of(schedule, options))
@@ -171,10 +179,12 @@ def _multiply(planned: Plan, held: dict[str, Held], home: Home, schedule: Schedu
         d = backend.multiply(job) if schedule is PLAIN else backend.compute(job, schedule)
         return deliver(Held(d.reshape(extents["c"]), fmt.dtype, memory), fmt, home)
     for name in held if schedule.rounding else to_convert:
-        held[name] = as_codes(held[name], atom.operands[name].format, name, schedule.rounding_of(name))
+        held[name] = as_operand(held[name], atom, name, schedule.rounding_of(name))
     fmt, shape, memory = schedule.result_format(atom), batch + extents["c"], backend.memory
     if 0 in shape or (0 in extents["a"] and not atom.instruction):
         return deliver(copy_of_c(atom, held.get("c"), shape, fmt), fmt, home)
+    if 0 in extents["a"] and atom.sparse_group:
+        atom, held = atom.dense, {name: x for name, x in held.items() if name != "index"}
     codes = {}
     for name, x in held.items():
         if 0 in extents[name]:  # with K = 0, the kernel's own arithmetic still applies, to a sum of zero

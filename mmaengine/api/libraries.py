@@ -149,7 +149,7 @@ def library_of(value: Any) -> Library:
 
 
 def is_under_a_byte(dtype: np.dtype[Any]) -> bool:
-    return dtype.name.startswith(("float4", "float6_")) or dtype.name.endswith(("int4", "int2"))
+    return dtype.name.startswith(("float4", "float6_")) or dtype.name.endswith(("int4", "int2", "int1"))
 
 
 @cache
@@ -191,7 +191,7 @@ def _torch_place(device: Any) -> tuple[Memory, Any]:
 @cache
 def _torch_dtype(dtype: np.dtype[Any]) -> Any:
     """None where torch has no such type, or only its name."""
-    return None if dtype.name.endswith(("int4", "int2")) else getattr(sys.modules["torch"], dtype.name, None)
+    return None if dtype.name.endswith(("int4", "int2", "int1")) else getattr(sys.modules["torch"], dtype.name, None)
 
 
 @cache

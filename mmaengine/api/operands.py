@@ -1,11 +1,12 @@
 """The operand rules: how a user's array becomes an atom's codes, and what is refused."""
 
 from ..errors import ArgumentError, OperandTypeError
-from ..isa import SCALE_OF
+from ..isa import SCALE_OF, Atom
 from ..numerics import F32, FloatFormat, Format, IntFormat
 from .arrays import Held
 from .conversion import format_of, recode
 from .scales import fits_exactly
+from .sparsity import as_index
 
 
 def refuse_raw_bits(held: Held, fmt: Format, name: str) -> None:
@@ -14,6 +15,12 @@ def refuse_raw_bits(held: Held, fmt: Format, name: str) -> None:
             f"{name} has dtype {held.dtype}, but should be {fmt.name}. If these are raw bits, pass "
             f"from_bits({name}, {fmt.name!r}); if they are values, cast them to float32."
         )
+
+
+def as_operand(held: Held, atom: Atom, role: str, rounding: str | None = None) -> Held:
+    if role == "index" and atom.sparse_group:
+        return as_index(held, atom.sparse_group)
+    return as_codes(held, atom.operands[role].format, role, rounding)
 
 
 def as_codes(held: Held, fmt: Format, name: str, rounding: str | None = None) -> Held:

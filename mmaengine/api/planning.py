@@ -47,7 +47,7 @@ class Plan(NamedTuple):
     backend: Backend  # which has agreed to run it
     batch: Dimensions
     extents: dict[str, tuple[int, int]]
-    to_convert: tuple[str, ...]  # the operands that are not of their storage type
+    to_convert: tuple[str, ...]  # the operands that are not of their storage type, and any index, which needs a check
     is_direct: bool  # whether each operand is one whole matrix that the backend can take as it is
 
 
@@ -59,11 +59,17 @@ class Wanted(NamedTuple):
     accumulator: str | None = None
     scale: str | None = None  # a type's name, or "" for any
     scale_counts: tuple[int, int] = (0, 0)  # K, and the scales along it
+    is_sparse: bool = False
 
     @property
     def is_scalar(self) -> bool:
         """Whether ordinary float32 multiply-adds will do."""
-        return self.a == self.b == ("f32",) and self.accumulator in (None, "f32") and self.scale is None
+        return (
+            self.a == self.b == ("f32",)
+            and self.accumulator in (None, "f32")
+            and self.scale is None
+            and not self.is_sparse
+        )
 
 
 def plan_call(request: Request) -> Plan:
@@ -89,7 +95,7 @@ def _plan(request: Request) -> Plan:
     shapes = {name: shape for name, _, shape, _ in request.operands}
     if request.one_instruction:
         check_tile(atom, shapes)
-    stored = {name: x.format.dtype for name, x in atom.operands.items() if x.format.dtype_name}
+    stored = {name: x.format.dtype for name, x in atom.operands.items() if x.format.dtype_name and name != "index"}
     to_convert = tuple(name for name, dtype, _, _ in request.operands if name not in stored or dtype != stored[name])
     batch, extents = extents_of(atom, shapes)
     is_whole = all(shape == extents[name] and all(shape) and not listed for name, _, shape, listed in request.operands)
@@ -186,8 +192,8 @@ def _wanted(request: Request) -> Wanted:
             if scale_type == "ue4m3" and named is None:  # NVFP4, whose elements torch holds as float32
                 a, b = (("e2m1",) if "tf32" in types else types for types in (a, b))
             count = (0, 0, *shapes[name])[ROLES[name].axes.index("k") - 2]
-            return Wanted(a, b, schedule.accumulator, scale_type, (shapes["a"][-1], count))
-    return Wanted(a, b, schedule.accumulator)
+            return Wanted(a, b, schedule.accumulator, scale_type, (shapes["b"][-2], count), "index" in shapes)
+    return Wanted(a, b, schedule.accumulator, is_sparse="index" in shapes)
 
 
 def types_for(dtype: np.dtype[Any]) -> tuple[str, ...]:
@@ -204,7 +210,8 @@ def _choose(wanted: Wanted, arch: str, generation: int) -> Atom:
     """The atom that a library would use: a wide accumulator, one block, and the largest tile."""
     # The shipped atoms come first, so that loading a spec never changes what a call computes.
     for offered in (catalog.builtin_entries(arch), catalog.entries(arch)):
-        entries = [x for x in offered if _takes_scales(x, wanted) and wanted.accumulator in (None, x.types[0])]
+        alike = (x for x in offered if bool(x.sparse_group) == wanted.is_sparse and _takes_scales(x, wanted))
+        entries = [x for x in alike if wanted.accumulator in (None, x.types[0])]
         for types in product(wanted.a, wanted.b):
             fitting = [entry for entry in entries if entry.types[1:3] == types]
             if len(kinds := {f"{entry.scale_type} for each {entry.scale_block}" for entry in fitting}) > 1:
@@ -218,9 +225,10 @@ def _choose(wanted: Wanted, arch: str, generation: int) -> Atom:
     known = ", ".join(dict.fromkeys(entry.types[1] for entry in entries))
     summed = f" into {wanted.accumulator}" if wanted.accumulator else ""
     scaled = "" if wanted.scale is None else f" with {wanted.scale_counts[1]} scales along K = {wanted.scale_counts[0]}"
-    advice = f"It has atoms for {known}: convert the operands, or pass type= or atom=." if known else ""
+    kind = "sparse atom" if wanted.is_sparse else "atom"
+    advice = f"It has {kind}s for {known}: convert the operands, or pass type= or atom=." if known else ""
     raise UnsupportedError(
-        f"{arch} has no atom for {wanted.a[0]} times {wanted.b[0]}{summed}{scaled}. {advice}".strip()
+        f"{arch} has no {kind} for {wanted.a[0]} times {wanted.b[0]}{summed}{scaled}. {advice}".strip()
     )
 
 
@@ -233,9 +241,9 @@ def _takes_scales(entry: Entry, wanted: Wanted) -> bool:
 
 def rank(entry: Entry, arch: str) -> tuple[int, ...]:
     model, (m, n, k) = entry.implementations[arch].model, entry.shape
-    widths = [-catalog.get_format(entry.types[role]).bits for role in (0, 3)]
-    saturates = isinstance(model, Integer) and model.saturate
-    return (*widths, saturates, entry.blocks, entry.family == "wmma", -k, -m * n, entry.lanes)
+    d, c = (catalog.get_format(entry.types[role]) for role in (0, 3))
+    is_unusual = isinstance(model, Integer) and (model.saturate or model.product == "xor")
+    return (-d.bits, c != d, -c.bits, is_unusual, entry.blocks, entry.family == "wmma", -k, -m * n, entry.lanes)
 
 
 @cache

@@ -47,7 +47,7 @@ def block_length(extent: int, count: int, name: str, axis: str) -> int:
 
 def spread_scales(held: dict[str, Held]) -> int:
     """Give `held` both scales, with one for each row of A or column of B and each block. Returns the k in a block."""
-    extents = dict(zip("mk", held["a"].codes.shape[-2:], strict=True), n=held["b"].codes.shape[-1])
+    extents = dict(zip("kn", held["b"].codes.shape[-2:], strict=True), m=held["a"].codes.shape[-2])
     counts = {}
     for role in SCALE_OF.values():
         scale = held.setdefault(role, held_values(np.ones((), np.float32)))

@@ -8,7 +8,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from ..errors import ArgumentError
-from ..isa import FACTORS, ROLES, Atom
+from ..isa import FACTORS, ROLES, SCALE_OF, Atom
 from ..runtime import Array, Memory
 from ..support import slices
 
@@ -26,18 +26,36 @@ def check_matrices(shapes: Mapping[str, Dimensions]) -> None:
 
 
 def check_tile(atom: Atom, shapes: Mapping[str, Dimensions]) -> None:
-    m, n, k = atom.shape
-    if shapes["a"][-2:] != (m, k) or shapes["b"][-2:] != (k, n):
+    _check_sparsity(atom, shapes)
+    (m, kept), (k, n) = map(atom.operand_shape, FACTORS)
+    if shapes["a"][-2:] != (m, kept) or shapes["b"][-2:] != (k, n):
         raise ArgumentError(
-            f"a has shape {shapes['a']} and b {shapes['b']}, but {atom.name} takes (..., {m}, {k}) and "
+            f"a has shape {shapes['a']} and b {shapes['b']}, but {atom.name} takes (..., {m}, {kept}) and "
             f"(..., {k}, {n}). For other sizes use gemm."
+        )
+
+
+def _check_sparsity(atom: Atom, shapes: Mapping[str, Dimensions]) -> None:
+    if atom.sparse_group and "index" not in shapes:
+        raise ArgumentError(
+            f"{atom.name} is sparse. Take kept, index = compress(a, atom), and pass kept and index=index."
+        )
+    if "index" in shapes and not atom.sparse_group:
+        raise ArgumentError(
+            f"{atom.name} is not sparse. Choose one that is, such as `mmaengine list '*_SPARSE*'` shows, or drop index."
+        )
+    if atom.sparse_group and 2 * shapes["a"][-1] != shapes["b"][-2]:
+        raise ArgumentError(
+            f"a has shape {shapes['a']} and b {shapes['b']}: a holds the kept values, so its columns must be half as "
+            "many as b's rows."
         )
 
 
 def extents_of(atom: Atom, shapes: Mapping[str, Dimensions]) -> tuple[Dimensions, dict[str, tuple[int, int]]]:
     """The batch's shape, and each operand's rows and columns."""
-    (m, k), (inner, n) = shapes["a"][-2:], shapes["b"][-2:]
-    if k != inner:
+    _check_sparsity(atom, shapes)
+    (m, columns), (k, n) = shapes["a"][-2:], shapes["b"][-2:]
+    if k != columns and not atom.sparse_group:
         raise ArgumentError(f"a has shape {shapes['a']} and b {shapes['b']}: a's columns must be as many as b's rows.")
     if k > atom.shape.k:
         (atom.instruction or atom).check_chains(in_registers=False)
@@ -46,7 +64,7 @@ def extents_of(atom: Atom, shapes: Mapping[str, Dimensions]) -> tuple[Dimensions
         takes = "is block-scaled: pass both" if atom.scale_block else "is not block-scaled: choose one that is, or drop"
         raise ArgumentError(f"{atom.name} {takes} scale_a and scale_b.")
     for name, shape in shapes.items():
-        may_spread = "k" not in ROLES[name].axes or (atom.scales_in_kernel and name not in FACTORS)
+        may_spread = "k" not in ROLES[name].axes or (atom.scales_in_kernel and name in SCALE_OF.values())
         spreads = may_spread and all(x in (1, y) for x, y in zip(shape[::-1], extents[name][::-1], strict=False))
         if shape[-2:] != extents[name] and not spreads:
             raise ArgumentError(f"{name} has shape {shape}; expected (..., {extents[name][0]}, {extents[name][1]}).")

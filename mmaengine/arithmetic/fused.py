@@ -34,6 +34,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
     c_joins: Literal["first", "last"] = "first"  # last: the steps start from zero, then an IEEE addition adds C
     widen_to: Literal["f16", "bf16"] | None = None  # operands' subnormals count as they would in this format
     narrowing: Rounding | None = None  # steps give f32, and the instruction's result is narrowed to D this way
+    converts: bool = False  # ordinary conversions widen C and narrow D, so D's underflow keeps its sign
     exact_block: Group | None = None  # this many products make one exact term, with its scales' exponent
 
     def check_formats(self, arithmetic: Arithmetic) -> None:
@@ -93,6 +94,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
         total: Values = c if self.c_joins == "first" else None
         # A subnormal C counts as it does in its own format.
         lowest = (arithmetic.c if arithmetic.c != d and isinstance(arithmetic.c, FloatFormat) else fmt).min_exponent
+        lowest = fmt.min_exponent if self.converts else lowest
         for step in self.steps(len(a)):
             terms = self._terms([a[at] for at in step], [b[at] for at in step])
             total, lowest = self._step(arithmetic, lanes, terms, total, lowest), fmt.min_exponent
@@ -100,9 +102,12 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
             # A float32 or float64 sum is wide enough that rounding it again does no harm.
             total = total + c if fmt == F32 else total.astype(np.float64) + c.astype(np.float64)
             total = self._treat_subnormals(lanes, lanes.round(total, fmt, "nearest_even", fmt.fraction_bits), fmt)
+        unconverted = total + 0.0 if self.converts else None
         if self.narrowing:
             total = self._treat_subnormals(lanes, lanes.round(total, d, self.narrowing, d.fraction_bits), d)
-        if not lanes.narrow or d.min_exponent > lanes.lowest_exponent:
+        if self.converts:
+            total = np.copysign(total, unconverted)
+        elif not lanes.narrow or d.min_exponent > lanes.lowest_exponent:
             total = total + 0.0  # what underflows gives +0
         return lanes.set_nan(total, total != total, d, self.nan)
 
@@ -186,6 +191,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
             + (f" and keeps only {self.result_bits} fraction bits." if self.result_bits else "."),
             not first and "The steps start from zero, and C is added last, to nearest even.",
             self.narrowing and f"Steps give f32, which is narrowed {ROUNDS[self.narrowing]} at the end.",
-            "A zero result is +0.",
+            self.converts and "C is first widened to the steps' format.",
+            "A step's zero result is +0." if self.converts else "A zero result is +0.",
             self.describe_specials(self.accumulator_subnormals),
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .traits import Traits
 class Integer(Kind, frozen=True, kw_only=True, tag="integer"):
     saturate: bool
     group: Group | None = None  # products between two clamps, if fewer than the instruction's
+    product: Literal["multiply", "xor"] = "multiply"  # of two bits, the first is their AND
 
     @property
     def windowed(self) -> bool:
@@ -26,6 +27,8 @@ class Integer(Kind, frozen=True, kw_only=True, tag="integer"):
         small = all(isinstance(fmt, IntFormat) and fmt.bits <= 16 for fmt in (arithmetic.a, arithmetic.b))
         if not small or not arithmetic.c == arithmetic.d == S32 or arithmetic.scale:
             raise SpecError("kind integer takes integers of up to 16 bits, an s32 accumulator and no scales")
+        if self.product == "xor" and not arithmetic.a.bits == arithmetic.b.bits == 1:
+            raise SpecError("product xor takes operands of one bit")
         if arithmetic.k % self.period(arithmetic.k):
             raise SpecError(f"group {self.group} does not divide K = {arithmetic.k}")
 
@@ -43,6 +46,8 @@ class Integer(Kind, frozen=True, kw_only=True, tag="integer"):
         return Term(value, value & 0)
 
     def fold(self, arithmetic: Arithmetic, lanes: Lanes, a: Sequence[Term], b: Sequence[Term], c: Values) -> Values:
+        if self.product == "xor":  # the square of the difference
+            a = b = [Term(x.value - y.value, x.exponent) for x, y in zip(a, b, strict=True)]
         total = a[0].value * b[0].value
         for x, y in zip(a[1:], b[1:], strict=True):
             total = multiply_add(x.value, y.value, total)
@@ -56,10 +61,11 @@ class Integer(Kind, frozen=True, kw_only=True, tag="integer"):
         return Loss()
 
     def traits(self, arithmetic: Arithmetic) -> Traits:
-        return Traits(S32, saturates=self.saturate)
+        return Traits(S32, saturates=self.saturate, xors=self.product == "xor")
 
     def describe(self) -> str:
+        total = "The count of k at which A and B differ" if self.product == "xor" else "The sum"
         if not self.saturate:
-            return "The sum is exact, and wraps at 32 bits."
+            return f"{total} is exact, and wraps at 32 bits."
         when = f"after each {self.group} products" if self.group else "once, after the instruction's whole sum"
-        return f"The sum is exact, and is clamped to 32 bits {when}."
+        return f"{total} is exact, and is clamped to 32 bits {when}."

@@ -24,6 +24,7 @@ class Traits(NamedTuple):
     flushes_inputs: bool = False
     flushes_sums: bool = False
     saturates: bool = False
+    xors: bool = False  # it counts the k at which two bits differ, in place of their products
     exact_with_signs: bool = True  # whether a sum of small whole numbers is exact even where their signs differ
     nan_by_side: bool = False  # whether a NaN result can depend on which factor is A
     adder: str = ""  # what is peculiar in how it adds, as a phrase

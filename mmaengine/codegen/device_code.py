@@ -38,7 +38,8 @@ def builtin_dialect(atom: Atom, language: str, hooks: str, **values: Any) -> Dia
             )
         length = ceil_div(atom.layout(role).slots * atom.layout(role).slot_bits, _CARRIER_BITS[operand.carrier])
         lengths[role] = 1 << (length - 1).bit_length()  # a vector's length is a power of two
-    statement = Template(atom.bindings[language]).safe_substitute({role: f"{role}_as.value" for role in lengths})
+    values_of = {role: f"{role}_as.value" for role in lengths}
+    statement = Template(atom.bindings[language]).safe_substitute(values_of, selector=atom.selector)
     return {"language": language, "hooks": hooks, "statement": statement, "lengths": lengths, **values}
 
 

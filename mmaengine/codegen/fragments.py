@@ -10,7 +10,7 @@ from ..isa import FACTORS, ROLES, Atom, Digit, Layout
 from ..numerics import Format
 from .templates import commented
 
-_WMMA_SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16), (16, 16, 8), (8, 8, 4), (8, 8, 32))
+_WMMA_SHAPES = ((16, 16, 16), (32, 8, 16), (8, 32, 16), (16, 16, 8), (8, 8, 4), (8, 8, 32), (8, 8, 128))
 
 
 class Coordinates(NamedTuple):
@@ -36,6 +36,7 @@ def coordinates(layout: Layout, lane: str = "lane", slot: str = "slot") -> Coord
     """`lane` and `slot` name C integers. Once the loop over slots is unrolled, their part folds to a constant."""
     values = _digit_values(lane, layout.lane) + _digit_values(slot, layout.slot)
     positions, limits = [], [f"{value} == 0" for digit, value in values if digit.axis == "pad"]
+    limits += [f"{value} == {layout.selector}" for digit, value in values if digit.axis == "select"]
     for axis, extent in zip(("b", *layout.axes), layout.extents, strict=True):
         moving = [(digit, value) for digit, value in values if digit.axis == axis]
         terms = [f"{value} * {digit.stride}" for digit, value in moving]
@@ -62,6 +63,7 @@ class Fragment:
     word_bits: int
     words: int
     carrier: str | None = None
+    padding: str = "0"  # a C expression in the slot number
 
     @property
     def slots_per_word(self) -> int:
@@ -97,9 +99,9 @@ def _fragment(atom: Atom, role: str) -> Fragment:
     fmt, layout = atom.operands[role].format, atom.operands[role].layout
     if isinstance(layout, Layout):
         bits = max(32, layout.slot_bits)
-        return Fragment(
-            role, fmt, "registers", layout, bits, layout.registers * 32 // bits, atom.operands[role].carrier
-        )
+        words, carrier = layout.registers * 32 // bits, atom.operands[role].carrier
+        padding = f"slot % {(atom.sparse_group or 2) // 2}" if role == "index" else str(atom.padding(role))
+        return Fragment(role, fmt, "registers", layout, bits, words, carrier, padding)
     if layout == atom.operands["b"].layout == "shared" and role in FACTORS and atom.lanes == 128:
         return Fragment(role, fmt, "shared", None, 64, 1)
     is_wmma = atom.lanes == 32 and atom.shape in _WMMA_SHAPES and not atom.scale_block

@@ -76,7 +76,7 @@ def _is_power_of_two(number: int) -> bool:
 
 @dataclass(frozen=True)
 class Staged:
-    """`rows` rows of A, or columns of B, by `depth` of k. It lies in lines, `start` bytes into a stage."""
+    """`rows` rows of A, or columns of B, by `depth` elements along k. It lies in lines, `start` bytes into a stage."""
 
     atom: Atom
     role: str
@@ -95,6 +95,11 @@ class Staged:
     @property
     def axis(self) -> str:
         return next(axis for axis in ROLES[self.role].axes if axis != "k")
+
+    @property
+    def span(self) -> int:
+        """The k that an element stands for."""
+        return ROLES[self.role].k_per_element(self.atom)
 
     @property
     def size(self) -> int:

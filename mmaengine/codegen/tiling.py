@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..isa import FACTORS, Atom
+from ..isa import FACTORS, ROLES, Atom
 from ..support import data_folder
 from .fragments import fragments
 from .staging import VECTOR_BYTES, Access, Staged
@@ -94,9 +94,9 @@ class Plan:
     def staged(self) -> dict[str, Staged]:
         parts, start, depth = {}, 0, self.tiling.steps * self.atom.shape.k
         for role, rows, repeats in zip(FACTORS, self.tile, self.tiling.repeats, strict=True):
-            access = self.access[role]
+            access, length = self.access[role], depth // ROLES[role].k_per_element(self.atom)
             parts[role] = Staged(
-                self.atom, role, rows, depth, repeats, self.team_threads, access, self._features, start
+                self.atom, role, rows, length, repeats, self.team_threads, access, self._features, start
             )
             start = parts[role].end
         return parts
@@ -179,7 +179,7 @@ def _large(atom: Atom, vendor: str) -> Tiling:
     """A wave's tile is the squarest that its registers hold. Then come the longest lines that shared memory does."""
     limits, parts = limits_of(atom, vendor), fragments(atom)
     is_async = "cp.async" in limits.features
-    is_plain = all(parts[role].format.bits >= 8 for role in FACTORS) and not atom.scale_block
+    is_plain = all(parts[role].format.bits >= 8 for role in FACTORS) and len(parts) == 4
     budget = limits.sum_registers if is_plain else limits.sum_registers // 2
     registers = max(parts["d"].words * parts["d"].word_bits // 32, atom.shape.m * atom.shape.n // atom.lanes)
     repeats = [1, 1]
@@ -190,7 +190,10 @@ def _large(atom: Atom, vendor: str) -> Tiling:
     if is_async and is_plain:
         tiling = tiling._replace(reads_ahead="reads_ahead" in limits.features and parts["d"].word_bits == 32)
     elif is_async:  # these spend longer on reading fragments, which more waves hide
-        waves, resident = (limits.waves[0], 2 * limits.waves[1]), 0 if atom.scale_block else 2  # scales would spill
+        waves, resident = (
+            (limits.waves[0], 2 * limits.waves[1]),
+            0 if len(parts) > 4 else 2,
+        )  # scales or an index would spill
         tiling, options = tiling._replace(waves=waves, resident=resident), [(64, 3)]
     for line_bytes, stages in [*options, (64, 1)]:
         tiling = tiling._replace(steps=_steps(atom, line_bytes), stages=stages)

@@ -139,7 +139,7 @@ def _atoms(names: list[str], archs: list[str] | None) -> list[Atom]:
     entries = [entry for entry in catalog.entries(type=a) if entry.types[1:3] == (a, b) and not entry.scale_block]
     widest = max((entry.types[0] for entry in entries), key=lambda name: catalog.get_format(name).bits, default="")
     result = d[0] if d else widest
-    entries = [entry for entry in entries if entry.types[0] == entry.types[3] == result]
+    entries = [entry for entry in entries if entry.types[0] == entry.types[3] == result and not entry.sparse_group]
     entries.sort(key=preference)
     atoms = []
     for arch in (

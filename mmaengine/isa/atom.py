@@ -9,6 +9,7 @@ from ..arithmetic import Arithmetic, Model
 from ..arithmetic.base import Kind
 from ..errors import ArgumentError, UnknownNameError, UnsupportedError
 from ..numerics import FloatFormat, Format
+from ..support import ceil_div
 from ..support.notebook import HTML_VIEWS
 from .evidence import Evidence, Part, standing
 from .layout import Holding, Layout, Place
@@ -62,13 +63,16 @@ class Implementation:
 
 @dataclass(frozen=True, eq=False)
 class Atom:
-    """D = A @ B + C. Scales, where it has them, are (m, k / scale_block) and (k / scale_block, n)."""
+    """D = A @ B + C. Scales, where it has them, are (m, k / scale_block) and (k / scale_block, n).
+
+    A sparse atom's k counts the zeros. Its A and its index are (m, k / 2).
+    """
 
     name: str
     family: str
     shape: Shape
     lanes: int
-    operands: Mapping[str, Operand]  # a, b, c, d; block-scaled atoms add scale_a and scale_b
+    operands: Mapping[str, Operand]  # a, b, c, d; block-scaled atoms add scale_a and scale_b, and sparse ones index
     implementations: Mapping[str, Implementation]  # by architecture name
     default_arch: str
     bindings: Mapping[str, str]  # kernel language to the statement that calls the instruction
@@ -79,6 +83,7 @@ class Atom:
     instruction: "Atom | None" = None  # set by `in_kernel`
     # It was named in a form that reads A from shared memory. That has the same bits and kernels, so it is equal.
     a_in_shared: bool = False
+    sparse_group: int | None = None  # A keeps half of each so many k
 
     def __repr__(self) -> str:
         return f"<Atom {self.name} on {self.arch} ({self.standing})>"
@@ -144,10 +149,48 @@ class Atom:
         """All that decides the instruction's bits on `arch`."""
         if self.instruction:
             return self.instruction.arithmetic
+        if self.sparse_group:
+            return self.dense.arithmetic
         a, b, c, d = (self.operands[role].format for role in "abcd")
         scale = self.operands["scale_a"].format if self.scale_block else None
         assert scale is None or isinstance(scale, FloatFormat)
         return Arithmetic(self.implementation.model, a, b, c, d, self.shape.k, scale, self.scale_block)
+
+    @cached_property
+    def dense(self) -> "Atom":
+        """What a sparse atom computes once B is gathered: a dense one of half its K, for models alone."""
+        if not self.sparse_group:
+            return self
+        operands = {role: Operand(each.format, "opaque") for role, each in self.operands.items() if role != "index"}
+        return replace(
+            self,
+            shape=self.shape._replace(k=self.shape.k // 2),
+            operands=operands,
+            bindings={},
+            scale_block=self.scale_block and ceil_div(self.scale_block, 2),
+            instruction=self.instruction and self.instruction.dense,
+            sparse_group=None,
+        )
+
+    @property
+    def selector(self) -> int:
+        """Which of the places that can hold a sparse atom's index does."""
+        return getattr(self.operands["index"].layout, "selector", 0) if self.sparse_group else 0
+
+    @property
+    def selectors(self) -> int:
+        return getattr(self.operands["index"].layout, "selectors", 1) if self.sparse_group else 1
+
+    def with_selector(self, selector: int) -> "Atom":
+        """The same instruction, reading its index from other lanes or bits. Its name ends in _SEL1, _SEL2 and so on."""
+        if not 0 <= selector < self.selectors:
+            known = f"selectors 0 to {self.selectors - 1}" if self.selectors > 1 else "no choice of selector"
+            raise UnsupportedError(f"{self.name} has {known}, so there is no selector {selector}.")
+        if selector == self.selector:
+            return self
+        name = self.name.removesuffix(f"_SEL{self.selector}") + (f"_SEL{selector}" if selector else "")
+        index = replace(self.operands["index"], layout=replace(self.layout("index"), selector=selector))
+        return replace(self, name=name, operands={**self.operands, "index": index})
 
     def on(self, arch: str) -> "Atom":
         """This atom as the architecture with the canonical name `arch` computes it."""
@@ -169,7 +212,7 @@ class Atom:
         return ROLES[role].shape(self, *self.shape)
 
     def padding(self, role: str) -> int:
-        """The code that fills an operand past its edges."""
+        """The code that fills an operand past its edges. An index has a pattern instead, `first_places`."""
         return self.operands[role].format.one if ROLES[role].pads_with_one else 0
 
     def chains(self, in_registers: bool) -> bool:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..numerics import FloatFormat, IntFormat, decode
+from ..support import round_up
 from .atom import Atom, Shape
 from .roles import FACTORS, ROLES, SCALE_OF
+from .sparsity import expanded, random_index
 
 Array = Any
 Codes = dict[str, Array]
@@ -27,10 +29,28 @@ def kinds(atom: Atom) -> tuple[str, ...]:
 
 def hard_codes(atom: Atom, names: Sequence[str], batch: int, extents: Shape, rng: np.random.Generator) -> Codes:
     """`batch` tiles, shared evenly among these kinds."""
+    if group := atom.sparse_group:
+        return _sparse_codes(atom, group, names, batch, extents, rng)
     each, extra = divmod(batch, len(names))
     maker = IntegerMaker if kinds(atom) == INTEGER_KINDS else FloatMaker
     parts = [getattr(maker(atom, rng, each + (at < extra), extents), name)() for at, name in enumerate(names[:batch])]
     return {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}
+
+
+def _sparse_codes(
+    atom: Atom, group: int, names: Sequence[str], batch: int, extents: Shape, rng: np.random.Generator
+) -> Codes:
+    """The dense atom's inputs, with B spread out so that half the rows of a tile meet just those products.
+
+    The other rows have indices of their own, and so also meet the rest of B, which is drawn in the same way.
+    """
+    halved = extents._replace(k=round_up(extents.k, group) // 2)
+    codes, others = (hard_codes(atom.dense, names, batch, halved, rng) for _ in range(2))
+    shared, own = (random_index(group, (batch, rows, halved.k), rng) for rows in (1, extents.m))
+    is_kept = expanded(np.ones(shared.shape, bool), shared, group)[:, 0]
+    b = np.empty((batch, 2 * halved.k, extents.n), codes["b"].dtype)
+    b[is_kept], b[~is_kept] = (each["b"].reshape(-1, extents.n) for each in (codes, others))
+    return codes | {"b": b, "index": np.where(rng.integers(2, size=(batch, extents.m, 1)), shared, own)}
 
 
 def exact_precision(atom: Atom) -> int:

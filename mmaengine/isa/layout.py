@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from ..support import ceil_div
 
-Axis = Literal["m", "n", "k", "b", "copy", "pad"]
+Axis = Literal["m", "n", "k", "b", "copy", "pad", "select"]
 
 
 class Digit(NamedTuple):
     """One digit of a lane or slot number. Each of its `size` values moves `axis` on by `stride`.
 
-    The values of a `copy` digit repeat the data. Only value 0 of a `pad` digit holds any.
+    The values of a `copy` digit repeat the data. Only value 0 of a `pad` digit holds any, and only
+    the layout's `selector` of a `select` digit.
     """
 
     size: int
@@ -55,6 +56,7 @@ class Layout:
     extents: tuple[int, int, int]  # blocks, rows, columns; places that reach past them are idle
     slot_bits: int
     offset_bits: int = 0  # where an element narrower than its slot starts in it
+    selector: int = 0
 
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}  # without the cached table
@@ -71,6 +73,10 @@ class Layout:
         return math.prod(digit.size for digit in self.slot)
 
     @property
+    def selectors(self) -> int:
+        return math.prod(digit.size for digit in (*self.lane, *self.slot) if digit.axis == "select")
+
+    @property
     def registers(self) -> int:
         """How many 32-bit registers each lane needs."""
         return ceil_div(self.slots * self.slot_bits, 32)
@@ -82,7 +88,9 @@ class Layout:
         columns = ("b", *self.axes, "pad")
         for size, axis, stride in digits:
             numbers, value = np.divmod(numbers, size)
-            if axis != "copy":
+            if axis == "select":
+                offsets[:, 3] += value != self.selector
+            elif axis != "copy":
                 offsets[:, columns.index(axis)] += value * stride
         return offsets
 

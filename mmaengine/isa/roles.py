@@ -17,7 +17,7 @@ class Role:
     """Arrays of a role are shaped (batch, rows, columns). `atom` is an Atom, or the Entry that will make one."""
 
     axes: tuple[Axis, Axis]  # of its rows and columns
-    mirror: str  # its role in the transposed product
+    mirror: str  # its role in the transposed product, if there is one
     k_per_element: Callable[[Any], int] = lambda atom: 1
     pads_with_one: bool = False  # else with +0
     of_kernel: bool = False  # no instruction takes it
@@ -42,14 +42,19 @@ def _scale_block(atom: Any) -> int:
     return atom.scale_block
 
 
+def _k_per_kept(atom: Any) -> int:
+    return 2 if atom.sparse_group else 1
+
+
 ROLES = {
-    "a": Role(("m", "k"), mirror="b"),
+    "a": Role(("m", "k"), mirror="b", k_per_element=_k_per_kept),
     "b": Role(("k", "n"), mirror="a"),
     "c": Role(("m", "n"), mirror="c"),
     "d": Role(("m", "n"), mirror="d"),
     "bias": Role(("m", "n"), mirror="bias", of_kernel=True),
     "scale_a": Role(("m", "k"), mirror="scale_b", k_per_element=_scale_block, pads_with_one=True),
     "scale_b": Role(("k", "n"), mirror="scale_a", k_per_element=_scale_block, pads_with_one=True),
+    "index": Role(("m", "k"), mirror="", k_per_element=_k_per_kept),
 }
 FACTORS = ("a", "b")
 SCALE_OF = {"a": "scale_a", "b": "scale_b"}

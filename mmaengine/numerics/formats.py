@@ -137,8 +137,10 @@ class IntFormat:
     one: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
-        if self.bits not in (2, 4, 8, 16, 32):
-            raise SpecError(f"format {self.name} has {self.bits} bits; integers have 2, 4, 8, 16 or 32")
+        if self.bits not in (2, 4, 8, 16, 32) and (self.bits, self.signed) != (1, False):
+            raise SpecError(
+                f"format {self.name} has {self.bits} bits; integers have 2, 4, 8, 16 or 32, or 1 if unsigned"
+            )
 
     @property
     def min(self) -> int:
@@ -189,5 +191,6 @@ BUILTIN_FORMATS: dict[str, Format] = {
         IntFormat("u8", 8, signed=False),
         IntFormat("s4", 4, signed=True),
         IntFormat("u4", 4, signed=False),
+        IntFormat("u1", 1, signed=False),
     )
 }

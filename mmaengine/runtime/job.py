@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..isa import ALL, ROLES, SCALE_OF, Atom
+from ..isa import ALL, ROLES, SCALE_OF, Atom, first_places, kept_k
 from .memory import Array
 
 
@@ -16,7 +16,8 @@ class Job:
 
     Each operand is an attribute named for its role: `a`, `b`, `c` (None is +0), and any others that the atom takes.
     It holds codes (unsigned integers), is shaped (batch, rows, columns) and may have any strides, 0 included. No
-    extent is 0. The blocks of a multi-block atom are batch entries.
+    extent is 0. The blocks of a multi-block atom are batch entries. A sparse atom's `a` and `index` have half of K,
+    which is whole groups, and the index has been checked.
     """
 
     __slots__ = ("a", "atom", "b", "c", "operands")
@@ -51,7 +52,7 @@ class Job:
         return Job(atom, **{role: x for role, x in self.operands.items() if role in atom.operands and role != "c"})
 
     def take(self, entries: Any = ALL, m: Any = ALL, n: Any = ALL, k: Any = ALL) -> "Job":
-        """Some of the outputs, from some of K. Each index is a slice or a list."""
+        """Some of the outputs, from some of K. Each index is a slice or a list; of a sparse K, whole groups."""
         block = self.atom.scale_block
         if block and isinstance(k, slice) and k.start and k.start % block:
             return self.with_scale_block(math.gcd(k.start, block)).take(entries, m, n, k)
@@ -71,10 +72,23 @@ class Job:
             if name != "d":
                 shape = (len(self.a), *ROLES[name].shape(self.atom, m, n, k))
                 operands[name] = np.full(shape, self.atom.padding(name), operand.format.code_dtype)
+        if self.atom.sparse_group:
+            operands["index"][:] = first_places(self.atom.sparse_group, k // 2)
         for name, codes in self.operands.items():
             row, column = (starts[axis] for axis in ROLES[name].axes)
             operands[name][:, row : row + codes.shape[1], column : column + codes.shape[2]] = codes
         return Job(self.atom, **operands)
+
+    def densified(self) -> "Job":
+        """On the host, a sparse job as a dense one with the same results. Each row is a batch entry with its own B."""
+        if not self.atom.sparse_group:
+            return self
+        (batch, m, n, _), ks = self.extents, kept_k(self.index, self.atom.sparse_group)
+        operands = {"b": self.b[np.arange(batch)[:, None, None], ks].reshape(batch * m, -1, n)}
+        for role in self.operands.keys() - {"b", "index"}:
+            codes = self.operands[role]
+            operands[role] = codes.reshape(batch * m, 1, -1) if ROLES[role].axis("m") else codes.repeat(m, axis=0)
+        return Job(self.atom.dense, **{role: operands[role] for role in self.operands if role != "index"})
 
     def with_scale_block(self, block: int) -> "Job":
         """The same products, with each scale repeated for blocks of this size, which divides the present one."""
@@ -87,5 +101,6 @@ class Job:
         role = SCALE_OF[factor]
         if role not in self.operands:
             return None
-        blocks = np.arange(self.extents[3]) // ROLES[role].k_per_element(self.atom)
+        ks = np.arange(0, self.extents[3], ROLES[factor].k_per_element(self.atom))
+        blocks = ks // ROLES[role].k_per_element(self.atom)
         return self.operands[role].take(blocks, ROLES[role].axis("k"))

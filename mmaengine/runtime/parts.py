@@ -73,9 +73,9 @@ class ScheduledRun(Walk[Numbers]):
                 return self._cast(Piece(self.atom.arithmetic.a, pieces.rounding, earlier), job.operands[role])  # type: ignore[arg-type]
 
             for of_a, of_b in pieces.products[:-1]:
-                start = self.backend.multiply(Job(self.atom, piece("a", of_a), piece("b", of_b), start))
+                start = self.backend.multiply(job.replace(a=piece("a", of_a), b=piece("b", of_b), c=start))
             # An infinity leaves NaN for its smaller pieces, and the largest product alone is then right.
-            job, start = Job(self.atom, piece("a", 0), piece("b", 0)), self._cast(zero_for_nan, start)
+            job, start = job.replace(a=piece("a", 0), b=piece("b", 0)), self._cast(zero_for_nan, start)
         return Numbers(
             self.workplace.take(self.backend.multiply(job if start is None else job.replace(c=start)), self.memory),
             self.d,
@@ -127,7 +127,7 @@ def _combination(atom: Atom, wide: Format, factors: int, *formats: Format) -> Co
 def _gathered(job: Job, ks: Run, memory: Memory) -> Job:
     if isinstance(ks, range):
         part = slice(ks.start, ks.stop, ks.step)
-        return job.take(k=part) if job.atom.scale_block else Job(job.atom, job.a[:, :, part], job.b[:, part])
+        return job.take(k=part) if len(job.operands) > 2 else Job(job.atom, job.a[:, :, part], job.b[:, part])
     operands, places, present = {}, memory.upload(np.maximum(ks, 0)), memory.upload(ks != PADDING)
     for role, codes in job.operands.items():
         axis = ROLES[role].axis("k")

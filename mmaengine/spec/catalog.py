@@ -247,8 +247,11 @@ def get_atom(name: str | Atom, arch: ArchLike | None = None) -> Atom:
 
 @lru_cache(1024)
 def _resolve(library: Library, name: str, arch: str | None) -> Atom:
-    """CuTe's `_SS` in an alias says that A, like B, is in shared memory."""
-    atom, key = _find(library, name, arch), name_key(name)
+    """CuTe's `_SS` in an alias says that A, like B, is in shared memory. `_SEL1` picks a sparsity selector."""
+    key = name_key(name)
+    if (selected := re.fullmatch(r"(.+)_sel([0-9]{1,3})", key)) and not _named_or_aliased(library, name):
+        return _resolve(library, selected[1], arch).with_selector(int(selected[2]))
+    atom = _find(library, name, arch)
     a, b = (atom.operands[role].layout for role in "ab")
     if "ss" in re.split(r"\W|_", key.removeprefix(atom.name.lower())) and isinstance(a, Layout) and b == "shared":
         return replace(atom, a_in_shared=True)

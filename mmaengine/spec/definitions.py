@@ -17,7 +17,7 @@ from .sections import GRADED
 from .source import Node, Table, Text
 from .typed import INVALID, convert, type_info, unknown
 
-_FORMAT_ALIASES = {"half": "f16", "xf32": "tf32", "i32": "s32", "i8": "s8", "i4": "s4"}
+_FORMAT_ALIASES = {"half": "f16", "xf32": "tf32", "i32": "s32", "i8": "s8", "i4": "s4", "b1": "u1"}
 _FORMAT_ALIASES |= {f"fp{bits}": f"f{bits}" for bits in (16, 32, 64)}
 
 
@@ -42,7 +42,7 @@ class Definitions:
         self.replaced: tuple[Architecture, ...] = ()  # the shipped ones whose place a user's has taken
         self._shipped: tuple[Any, ...] = ()
         self._type_names: dict[tuple[Text, ...], tuple[str, ...]] = {}
-        self._implementations: dict[tuple[int, int], tuple[dict[str, Implementation], Any, Any]] = {}
+        self._implementations: dict[tuple[int, int, str], tuple[dict[str, Implementation], Any, Any]] = {}
 
     def copy(self) -> "Definitions":
         twin = copy(self)
@@ -165,10 +165,10 @@ class Definitions:
         return found
 
     def implementations(
-        self, arithmetic: dict[Text, Text], evidence: dict[Text, Evidence], report: FaultLog
+        self, arithmetic: dict[Text, Text], evidence: dict[Text, Evidence], note: str, report: FaultLog
     ) -> dict[str, Implementation]:
         """An atom's `arithmetic` and `evidence`, resolved. Members of a family share the result."""
-        key = (id(arithmetic), id(evidence))
+        key = (id(arithmetic), id(evidence), note)
         if known := self._implementations.get(key):
             return known[0]
         if arithmetic is INVALID:
@@ -191,7 +191,8 @@ class Definitions:
                 continue
             elif grade := grades.get(arch) or model.evidence.get(arch):
                 assumes = () if grade == "assumed" else model.assumes.get(arch, ())
-                found[arch] = Implementation(architecture, model.name, model.arithmetic, grade, model.note, assumes)
+                source = model.note if note is INVALID else str(note or model.note)
+                found[arch] = Implementation(architecture, model.name, model.arithmetic, grade, source, assumes)
             else:
                 report.add(
                     name,

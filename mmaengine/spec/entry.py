@@ -4,9 +4,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..isa import ROLES, SCALE_OF, Atom, Implementation, Layout, Operand, Shape
+from ..numerics import BUILTIN_FORMATS
 from .family import Family
 from .layouts import LayoutError, parse_layout
-from .records import LayoutRecord, OperandRecord
+from .records import LayoutRecord, OperandRecord, SparseRecord
 from .reserved import is_reserved_atom
 from .source import Text
 from .typed import INVALID
@@ -16,8 +17,11 @@ if TYPE_CHECKING:
     from .definitions import Definitions
 
 
+_PLACES = BUILTIN_FORMATS["u8"]
+
+
 class Entry:
-    """Has an Atom's `name`, `family`, `shape`, `blocks`, `lanes`, `types`, `scale_block`, `aliases` and `archs`."""
+    """Has an Atom's `name`, `family`, `shape`, `types`, `archs` and other such facts."""
 
     def __init__(self, family: Family, member: int, definitions: "Definitions", chips: "Chips", shipped: bool) -> None:
         self.source, self._member, self.definitions = family, member, definitions
@@ -75,13 +79,18 @@ class Entry:
         return self.definitions.format(scale.type, self.source.report).name if (scale := self.field("scale")) else None
 
     @property
+    def sparse_group(self) -> int | None:
+        return sparse.group if (sparse := self.field("sparse")) else None
+
+    @property
     def has_binding(self) -> bool:
         return any(self.field("binding").values())
 
     @cached_property
     def implementations(self) -> dict[str, Implementation]:
         """Those declared, then those of architectures that are like them."""
-        found = self.definitions.implementations(self.field("arithmetic"), self.field("evidence"), self.source.report)
+        arithmetic, evidence, note = map(self.field, ("arithmetic", "evidence", "note"))
+        found = self.definitions.implementations(arithmetic, evidence, note, self.source.report)
         return self._chips.adapt(found, "" if self.name is INVALID else self.name, self.shipped)
 
     @property
@@ -112,7 +121,16 @@ class Entry:
             for factor, role in SCALE_OF.items():
                 record = scale if scale is INVALID else OperandRecord(scale.type, getattr(scale, factor), scale.carrier)
                 operands[role] = self._operand(role, record)
+        if sparse := self.field("sparse"):
+            operands["index"] = sparse if sparse is INVALID else self._index(sparse)
         return operands
+
+    def _index(self, sparse: SparseRecord) -> Operand:
+        """Arrays hold a place in each byte, and registers four bits for each group."""
+        layout: Any = sparse.index
+        if isinstance(layout, LayoutRecord):
+            layout = self._layout("index", layout, 8 // sparse.group)
+        return INVALID if layout is INVALID else Operand(_PLACES, layout, sparse.carrier and str(sparse.carrier))
 
     def _operand(self, role: str, record: Any) -> Operand:
         if record is INVALID:
@@ -126,11 +144,11 @@ class Entry:
         return Operand(fmt, layout, record.carrier and str(record.carrier))
 
     def _layout(self, role: str, record: LayoutRecord, bits: int) -> Layout:
-        if INVALID in (self.field("shape"), self.lanes):
+        if INVALID in (self.field("shape"), self.lanes, self.field("sparse")):
             return INVALID
         extents = (self.blocks, *ROLES[role].shape(self, *self.shape))
         try:
-            return parse_layout(record, ROLES[role].axes, extents, self.lanes, bits)
+            return parse_layout(record, ROLES[role].axes, extents, self.lanes, bits, role == "index")
         except LayoutError as error:
             subject = f"The layout of {role}" + ("" if self.name is INVALID else f" in {self.name}")
             for index, cause in enumerate(error.args):
@@ -151,6 +169,7 @@ class Entry:
             aliases=tuple(map(str, self.aliases)),
             blocks=self.blocks,
             scale_block=self.scale_block,
+            sparse_group=self.sparse_group,
         )
 
     def on(self, arch: str | None) -> Atom:

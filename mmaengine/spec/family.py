@@ -6,7 +6,6 @@ from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any
 
-from ..isa import INSTRUCTION_ROLES
 from .faults import FaultLog, FaultySpecError, fault_at, quote
 from .records import AtomRecord
 from .source import Items, Node, Table, Text, describe, marked
@@ -17,6 +16,7 @@ MAX_TEXT = 10_000
 Row = dict[str, Node]
 
 _PLACEHOLDER = re.compile(r"(\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\$))", re.ASCII)
+_OPERANDS = ("a", "b", "c", "d", "scale_a", "scale_b")  # stored specs may use later ones, such as index, for values
 _FIELDS = {field.name: field for field in type_info(AtomRecord).fields}
 
 
@@ -105,11 +105,10 @@ def _rows(factor: Node, report: FaultLog) -> list[Table]:
         )
     for row in rows:
         for name in row:
-            if name in INSTRUCTION_ROLES or not (name.isidentifier() and name.isascii()):
+            if name in _OPERANDS or not (name.isidentifier() and name.isascii()):
                 report.add(
                     name,
-                    f"{quote(name)} cannot name a family value. "
-                    f"Use an identifier other than {', '.join(INSTRUCTION_ROLES)}.",
+                    f"{quote(name)} cannot name a family value. Use an identifier other than {', '.join(_OPERANDS)}.",
                 )
         if row.keys() != rows[0].keys():
             odd = ", ".join(map(quote, sorted(row.keys() ^ rows[0].keys())[:5]))

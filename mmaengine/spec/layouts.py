@@ -14,7 +14,7 @@ from .records import LayoutRecord
 
 MAX_PLACES = 1 << 17  # lanes times slots
 
-_DIGIT = re.compile(r"(rest|[1-9][0-9]{0,5}):(?:([1-9][0-9]{0,5})?([mnkb])|(copy|pad))")
+_DIGIT = re.compile(r"(rest|[1-9][0-9]{0,5}):(?:([1-9][0-9]{0,5})?([mnkb])|(copy|pad|select))")
 _REST = 0
 
 
@@ -87,7 +87,12 @@ class LayoutError(SpecError):
 
 @lru_cache(1024)
 def parse_layout(
-    record: LayoutRecord, axes: tuple[Axis, Axis], extents: tuple[int, int, int], lanes: int, bits: int
+    record: LayoutRecord,
+    axes: tuple[Axis, Axis],
+    extents: tuple[int, int, int],
+    lanes: int,
+    bits: int,
+    selects: bool = False,
 ) -> Layout:
     """The layout of an operand of (blocks, rows, columns) elements of `bits` bits, over `lanes` lanes."""
     faults: list[str] = []
@@ -111,6 +116,8 @@ def parse_layout(
         )
     if record.offset_bits + bits > slot_bits:
         faults.append(f"{bits} bits at offset {record.offset_bits} do not fit a slot of {slot_bits}. Raise slot_bits")
+    if sum(digit.axis == "select" for digit in digits) > selects:
+        faults.append("only a sparse atom's index may have a `select` digit, and only one")
     if slot_bits == 6 and layout.slots % 16:
         faults.append("slots of 6 bits must fill whole registers, so a lane needs a multiple of 16")
     faults += _coverage_faults(digits, by_axis, record.overhang == "idle")

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from ..arithmetic import Arithmetic
 from ..errors import suggest
+from ..isa import Layout
 from ..numerics import FloatFormat
 from .definitions import distinct
 from .entry import Entry
@@ -29,17 +30,34 @@ def lint(entry: Entry, report: FaultLog) -> None:
         _check_name(entry, sound, typed, report)
     if "binding" in sound:
         _check_bindings(entry, set(operands), report)
-    if not (typed and "shape" in sound):
+    if not (typed and sound >= {"shape", "sparse"}) or (entry.sparse_group and not _check_sparsity(entry, report)):
         return
+    share = 2 if entry.sparse_group else 1
     scale = formats.get("scale")
     if scale is not None and not isinstance(scale, FloatFormat):
         report.add(entry.node("scale"), f"Scales need a float type, such as ue8m0, not {scale.name}.")
         return
     for name, model in {found.model_name: found.model for found in implementations.values()}.items():
         with report.catching(entry.node("arithmetic"), f"The model {name} does not fit this atom: ", f"fit {name}"):
-            Arithmetic(
-                model, formats["a"], formats["b"], formats["c"], formats["d"], entry.shape.k, scale, entry.scale_block
+            k, block = entry.shape.k // share, entry.scale_block and entry.scale_block // share
+            Arithmetic(model, formats["a"], formats["b"], formats["c"], formats["d"], k, scale, block)
+
+
+def _check_sparsity(entry: Entry, report: FaultLog) -> bool:
+    group, layout = entry.sparse_group or 1, getattr(entry.operands["index"], "layout", None)
+    if entry.shape.k % group or (entry.scale_block or group) % group:
+        report.add(entry.node("sparse"), f"K and any scale block must be whole groups of {group}. K counts the zeros.")
+        return False
+    if isinstance(layout, Layout):
+        size, axis, stride = (*layout.slot, (1, "k", 1))[0]
+        is_packed = (layout.slot_bits, layout.offset_bits) == (8 // group, 0)
+        if not is_packed or (group > 2 and (size % (group // 2) or (axis, stride) != ("k", 1))):
+            report.add(
+                entry.node("sparse"),
+                f"A group's four bits of index lie together, so start `slot` with a multiple of {group // 2}:k, "
+                "and leave out slot_bits and offset_bits.",
             )
+    return True
 
 
 def check_languages(entry: Entry, languages: Collection[str], report: FaultLog) -> None:
@@ -55,12 +73,16 @@ def check_languages(entry: Entry, languages: Collection[str], report: FaultLog) 
 
 def _check_bindings(entry: Entry, roles: set[str], report: FaultLog) -> None:
     for statement in entry.field("binding").values():
-        used = names_in(statement)
+        used = names_in(statement) - ({"selector"} if "index" in roles else set())
         for name in sorted(used - roles - OPTIONS):
             report.add(
                 statement, f"In the binding: {unknown('$ name', name, sorted(roles))} Write $$ for a dollar sign."
             )
-        if statement and not used - roles - OPTIONS and (unused := sorted({"a", "b", "d"} - used)):
+        if (
+            statement
+            and not used - roles - OPTIONS
+            and (unused := sorted(({"a", "b", "d"} | roles & {"index"}) - used))
+        ):
             report.add(
                 statement, f"The binding never uses ${' or $'.join(unused)}. Write $d, $a, $b and $c for the operands."
             )

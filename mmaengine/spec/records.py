@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from ..arithmetic import Model
 from ..errors import SpecError
 from ..isa import Evidence, Part, Residence
+from ..isa.sparsity import Group
 from ..numerics import Specials
 
 MAX_EXTENT = 1024
@@ -132,6 +133,14 @@ class ScaleRecord(Record, frozen=True):
     carrier: Identifier | None = None
 
 
+class SparseRecord(Record, frozen=True):
+    """A keeps half of each `group` of k. In A's layout and the index's, k counts kept values."""
+
+    group: Group
+    index: LayoutRecord | Residence
+    carrier: Identifier | None = None
+
+
 class ShapeRecord(Record, frozen=True):
     """A is m x k and B is k x n, in each of `blocks` independent products."""
 
@@ -154,8 +163,10 @@ class AtomRecord(Record, frozen=True):
     arithmetic: Annotated[dict[Identifier, Identifier], Meta(min_length=1)]
     d: OperandRecord | None = None
     scale: ScaleRecord | None = None
+    sparse: SparseRecord | None = None
     aliases: tuple[Alias, ...] = ()
     evidence: dict[Identifier, Evidence] = {}
+    note: Prose = ""
     binding: dict[Identifier, Prose] = {}
 
 

@@ -33,7 +33,7 @@ class Target:
         ):
             raise UnsupportedError(f"Triton compiles for the GPUs of NVIDIA, AMD and Intel, and {arch} is not one.")
         self.arch, self.vendor, self.backend = found.name, found.vendor, get_backend(backend or "cpu")
-        self._entries = catalog.entries(found)
+        self._entries = [entry for entry in catalog.entries(found) if not entry.sparse_group]
         self.families = {entry.family for entry in self._entries}
         self._is_rdna4 = any(entry.name.startswith("RDNA4") for entry in self._entries)
         self.has_tf32 = self._has("tf32", "tf32")

@@ -89,6 +89,25 @@ models:
   evidence: *blackwell
   note: *mmasim
 
+# WMMA whose C and D differ is the f32 instruction between ordinary conversions.
+- name: sm70_widened
+  arithmetic: &sm70_converted {<<: *f32, group: 4, alignment_bits: 23, min_exponent: -131, converts: true}
+  <<: &volta
+    evidence: {sm70: assumed}
+    note: Assumed to be the f32 instruction between conversions, as on later chips.
+- {name: sm70_narrowed, arithmetic: {<<: [&to_f16 {narrowing: nearest_even, nan: 0x7fff}, *sm70_converted]}, <<: *volta}
+- name: sm80_widened
+  arithmetic: &sm80_converted {<<: *f32, group: 8, alignment_bits: 24, min_exponent: -132, converts: true}
+  <<: &compiled
+    evidence: {sm75: published, sm80: published, sm86: published, sm89: published, sm90: measured, sm100: published,
+               sm120: published}
+    note: The chip's f32 model, between the conversions that CUDA compiles round it. Measured on our H100.
+- {name: sm80_narrowed, arithmetic: {<<: [*to_f16, *sm80_converted]}, <<: *compiled}
+- name: sm90_widened
+  arithmetic: &sm90_converted {<<: *f32, group: 16, alignment_bits: 25, min_exponent: -133, converts: true}
+  <<: *compiled
+- {name: sm90_narrowed, arithmetic: {<<: [*to_f16, *sm90_converted]}, <<: *compiled}
+
 - name: nvidia_f64
   arithmetic: {kind: fma, input_subnormals: keep, nan: 0xfff8000000000000, nan_priority: [b, c, a]}
   evidence: {sm80: published, sm86: published, sm89: published, sm90: measured, sm100: published, sm120: published}
@@ -96,6 +115,10 @@ models:
   note: Measured on our H100. Elsewhere the chain is MMA-Sim's (arXiv:2511.10909), and the NaN bits are the H100's.
 - name: nvidia_wrap
   arithmetic: {kind: integer, saturate: false}
+  evidence: *ptx
+  note: The PTX ISA; measured on our H100.
+- name: nvidia_xor
+  arithmetic: {kind: integer, saturate: false, product: xor}
   evidence: *ptx
   note: The PTX ISA; measured on our H100.
 - name: nvidia_saturate

@@ -30,6 +30,17 @@ atoms:
      sm90: sm90_$tc, sm100: sm90_$tc, sm120: sm90_$tc}
 
 - <<: *wmma
+  name: SM70_WMMA_${M}x${N}x16_${TD}F16F16$TC
+  for:
+  - *shapes
+  - [{TD: F32, td: f32, TC: F16, tc: f16, t: f16, model: widened}, {TD: F16, td: f16, TC: F32, tc: f32, t: f16, model: narrowed}]
+  - {OP: ["wmma.mma.sync.aligned.row.col.m${M}n${N}k16.$td.$tc"]}
+  d: {type: $td, layout: opaque}
+  arithmetic:
+    {sm70: sm70_$model, sm75: sm80_$model, sm80: sm80_$model, sm86: sm80_$model, sm89: sm80_$model,
+     sm90: sm90_$model, sm100: sm90_$model, sm120: sm90_$model}
+
+- <<: *wmma
   name: SM80_WMMA_${M}x${N}x16_F32BF16BF16F32
   for:
   - *shapes

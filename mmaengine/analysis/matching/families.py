@@ -40,7 +40,12 @@ def distinct_arithmetic(types: Sequence[tuple[str, ...]], archs: Sequence[str] |
     names = None if archs is None else {catalog.get_arch(arch).name for arch in archs}
     found: dict[Any, dict[str, Any]] = {}
     for entry in (entry for name in dict.fromkeys(types[0]) for entry in catalog.entries(type=name)):
-        if entry.types[1] in types[0] and entry.types[2] in types[1] and bool(entry.scale_block) == scaled:
+        if (
+            entry.types[1] in types[0]
+            and entry.types[2] in types[1]
+            and bool(entry.scale_block) == scaled
+            and not entry.sparse_group
+        ):
             for arch, implementation in entry.implementations.items():
                 model = implementation.model
                 key = (model, model.period(entry.shape.k), entry.types, entry.scale_type, entry.scale_block)

@@ -107,6 +107,8 @@ class HardwareBackend(Backend):
         """
         b = atom.operands["b"].format
         codes = {"a": atom.operands["a"].format.one, "b": 1 if b == F32 else b.one}
+        if atom.arithmetic.traits.xors:
+            codes["b"] = 0
         job = Job(atom, **{role: np.full((1, *atom.operand_shape(role)), codes[role]) for role in FACTORS}).padded()
         got = memory.download(self.launch(memory, job.map(memory.upload)))
         expected = evaluate(job.take(m=[0], n=[0])).item()

@@ -125,7 +125,8 @@ class TiledBackend(HardwareBackend):
         given, parts, (batch, m, n, k), tile = dict(operands), fragments(atom), extents, tiling.tile(atom)
         access = dict.fromkeys(given, Access(1))
         for role, rows in zip(FACTORS, tile, strict=True):
-            access[role] = _staged_access(given[role], rows, tiling.steps * atom.shape.k)
+            depth = tiling.steps * atom.shape.k // ROLES[role].k_per_element(atom)
+            access[role] = _staged_access(given[role], rows, depth)
         if "c" in given and given["c"].run(True, parts["c"].run) == parts["c"].run:
             access["c"] = Access(parts["c"].run)
         access["d"] = Access(parts["d"].run if n % parts["d"].run == 0 else 1)

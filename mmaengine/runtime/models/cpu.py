@@ -40,6 +40,8 @@ class CpuBackend(Backend):
         """Any processor runs any model."""
 
     def multiply(self, job: Job) -> Array:
+        if job.atom.sparse_group:
+            return self.multiply(job.densified()).reshape(job.extents[:3])
         arithmetic = job.atom.arithmetic
         batch, m, n, k = job.extents
         if m * n * k >= _WORTH_A_SHORTCUT and self.takes_shortcuts and _may_be_native(job.atom):

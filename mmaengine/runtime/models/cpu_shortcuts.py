@@ -27,7 +27,12 @@ def multiply_natively(job: Job) -> Array | None:
     """D's codes, or None if only the model gives them."""
     wanted = job.atom.arithmetic
     wraps = not wanted.traits.saturates or (job.c is None and job.extents[3] <= _NEVER_CLAMPED)
-    if isinstance(wanted.model, Integer) and max(wanted.a.bits, wanted.b.bits) <= 8 and wraps:
+    if (
+        isinstance(wanted.model, Integer)
+        and max(wanted.a.bits, wanted.b.bits) <= 8
+        and wraps
+        and not wanted.traits.xors
+    ):
         atom = _for_bytes(wanted.a.signed, wanted.b.signed)
         return atom and _as_bytes(job, atom)
     atom = _twin(wanted)

@@ -61,7 +61,10 @@ def shortcuts(wanted: Arithmetic, arch: str) -> tuple[Shortcut, ...]:
     natives = (
         entry.on(arch)
         for entry in catalog.builtin_entries(arch)
-        if entry.types == types and entry.scale_block == wanted.scale_block and entry.blocks == 1
+        if entry.types == types
+        and entry.scale_block == wanted.scale_block
+        and entry.blocks == 1
+        and not entry.sparse_group
     )
     found = (_match(wanted, atom) for atom in natives if atom.bindings and atom.evidence != "assumed")
     return tuple(match for match in found if match)

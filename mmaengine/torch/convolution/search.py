@@ -71,7 +71,7 @@ def _arithmetics(usual: ConvolutionOrder, type: str, arch: str) -> list[Convolut
     if type == "tf32":
         modes = ("nearest_even", "nearest_away", "toward_zero")
         return [replace(plain, schedule=Schedule(rounding=mode)) for mode in modes]
-    entries = catalog.entries(arch, type=type)
+    entries = [each for each in catalog.entries(arch, type=type) if not each.sparse_group]
     atoms = [each.on(arch) for each in entries if each.types == ("f32", type, type, "f32") and not each.scale_block]
     by_sums = {(atom.arithmetic.model, atom.arithmetic.period): atom.name for atom in reversed(atoms)}
     own = plain.atom_for(torch.empty(1, 1, dtype=torch.float64), arch).arithmetic

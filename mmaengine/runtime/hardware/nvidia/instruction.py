@@ -44,8 +44,8 @@ def _wmma_transfers(atom: Atom, parts: Mapping[str, Fragment]) -> dict[str, str]
     statements = {}
     for role, part in parts.items():
         if part.residence == "opaque":
-            order = "col" if role == "b" else "row"
-            tail = "{}.sync.aligned.{}.m{}n{}k{}.shared.{}".format(role, order, *atom.shape, part.format.name)
+            order, type = "col" if role == "b" else "row", "b1" if part.format.bits == 1 else part.format.name
+            tail = "{}.sync.aligned.{}.m{}n{}k{}.shared.{}".format(role, order, *atom.shape, type)
             text = (
                 f"wmma.store.{tail} [$at], $d, $pitch;" if role == "d" else f"wmma.load.{tail} ${role}, [$at], $pitch;"
             )
@@ -71,7 +71,14 @@ def ptx_dialect(atom: Atom) -> Dialect:
         "language": "cuda",
         "hooks": "nvidia/cuda.j2",
         "in_place": in_place,
-        "statement": assembly(binding, operands, writes="d", mode="+" if in_place else "=", transpose=transpose),
+        "statement": assembly(
+            binding,
+            operands,
+            writes="d",
+            mode="+" if in_place else "=",
+            transpose=transpose,
+            selector=str(atom.selector),
+        ),
         "transfers": _wmma_transfers(atom, parts),
     }
 

@@ -71,7 +71,8 @@ def _widths(atom: Atom) -> dict[int, Entry]:
     return {
         entry.shape.n: entry
         for entry in (catalog.builtin_entries(atom.arch) if atom.family == "wgmma" else ())
-        if (entry.family, entry.types) == ("wgmma", atom.types)
+        if (entry.family, entry.types, entry.sparse_group) == ("wgmma", atom.types, None)
+        and entry.types[1] != "u1"
         and entry.implementations[atom.arch] == atom.implementation
     }
 
