@@ -1,14 +1,13 @@
 """The CPU's kernels: a GEMM, cut into blocks that threads share, and an elementwise function."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arithmetic import Arithmetic
-from ..numerics import Cast, Values, result_dtype
+from ..numerics import Values
 from .cpu_product import BlockProduct, Strided, Tile, pieces_of
-from .llvm import across_lanes, quotient, splat
+from .llvm import quotient
 from .llvm_function import Buffer, Function, Variable
 from .trace import as_value
 
@@ -104,17 +103,3 @@ class GemmKernel(GridKernel):
         with product.each_vector() as (row, column, count):
             at = (entry * self.m + top + row) * self.n + left + column
             self.d.store_first(at, arithmetic.finish(product.sums(row, column)), count, width)
-
-
-def elementwise_kernel(function: Cast, dtypes: Sequence[np.dtype[Any]], width: int) -> tuple[Function, Values]:
-    """Applies `function` to elements `first` to `last` of contiguous arrays, and returns whether any was bad."""
-    f = Function()
-    output, inputs = f.array(result_dtype(function, *dtypes))[0], [f.array(dtype)[0] for dtype in dtypes]
-    any_bad = Variable(f, splat(as_value(False, bool), width))
-    with f.loop(f.first, f.last, width) as at:
-        # Spare lanes repeat an element, since any other filling might be bad.
-        vectors = [x.gather(at, 1, f.last - at, width, fill=x.load(at)) for x in inputs]
-        codes, bad = function(*vectors)
-        output.store_first(at, codes, f.last - at, width)
-        any_bad.set(any_bad.get() | bad)
-    return f, across_lanes(any_bad.get(), "or").astype(np.int64)

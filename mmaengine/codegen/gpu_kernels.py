@@ -110,11 +110,16 @@ def gemm_source(arithmetic: Arithmetic, block: Block, narrow: bool) -> str:
     )
 
 
-def elementwise_source(function: Cast, dtypes: Sequence[np.dtype[Any]]) -> str:
-    codes, bad = function(*(source(f"in{number}.items[at]", dtype) for number, dtype in enumerate(dtypes)))
+def elementwise_source(
+    function: Cast, dtypes: Sequence[np.dtype[Any]], dimensions: int = 1, scalars: Sequence[int] = ()
+) -> str:
+    """The inputs with the numbers in `scalars` are passed by value."""
+    names = (f"input{at}" if at in scalars else f"in{at}.items[at]" for at in range(len(dtypes)))
+    codes, bad = function(*map(source, names, dtypes))
     return render(
         "gpu/elementwise.cu.j2",
-        inputs=[stored_type(dtype) for dtype in dtypes],
+        inputs=[(stored_type(dtype), at in scalars) for at, dtype in enumerate(dtypes)],
         output=stored_type(codes.dtype),
+        dimensions=dimensions,
         body=statements(("out.items[at]", codes), ("bad", bad, "|=")),
     )

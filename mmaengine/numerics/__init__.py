@@ -7,9 +7,11 @@ from .casts import (
     CkToBf16,
     Combine,
     Convert,
+    Nested,
     Overflow,
     Piece,
     Store,
+    nested,
     result_dtype,
     zero_for_nan,
 )

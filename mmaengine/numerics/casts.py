@@ -1,6 +1,6 @@
 """Elementwise functions from codes to codes. Like the arithmetic, each is one text for NumPy and for kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, Literal, get_args
@@ -165,6 +165,26 @@ class Combine:
             total = total * reduce(np.multiply, factors) if factors else total + addend[0]
         result = encode(self.result, total)
         return np.where(total != total, result.dtype.type(self.nan), result), result != result
+
+
+@dataclass(frozen=True, eq=False)
+class Nested:
+    """A cast of other casts' results, as one. Each None takes the next of the arrays. `nested` makes them."""
+
+    outer: Cast
+    inner: tuple["Nested | None", ...]
+
+    def __call__(self, *codes: Values) -> tuple[Values, Values]:
+        return self._of(iter(codes))
+
+    def _of(self, codes: Iterator[Values]) -> tuple[Values, Values]:
+        return self.outer(*[each._of(codes)[0] if each else next(codes) for each in self.inner])
+
+
+@cache
+def nested(outer: Cast, *inner: Nested | None) -> Nested:
+    """Equal ones are the same object, which makes them quick to look up."""
+    return Nested(outer, inner)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,10 @@ def _is_cut_from_f32(fmt: FloatFormat) -> bool:
     return (fmt.exponent_bits, fmt.bias, fmt.specials, fmt.has_zero) == (8, 127, "ieee", True)
 
 
+def _without_padding(fmt: FloatFormat, codes: Values) -> Values:
+    return codes >> fmt.padding_bits << fmt.padding_bits if fmt.padding_bits else codes
+
+
 def decode(fmt: Format, codes: Values) -> Values:
     if fmt == F64:
         return codes.view(np.float64)
@@ -23,6 +27,8 @@ def decode(fmt: Format, codes: Values) -> Values:
     if isinstance(fmt, IntFormat):
         spare = 32 - fmt.bits
         return (bits << spare) >> spare if fmt.signed else bits & fmt.max
+    if fmt.signed and _is_cut_from_f32(fmt):
+        return (_without_padding(fmt, bits) << (32 - fmt.bits)).view(np.float32)
     magnitude = (bits >> fmt.padding_bits) & ((1 << fmt.magnitude_bits) - 1)
     sign = (bits << (32 - fmt.bits)) & (_SIGN if fmt.signed else 0)
     word = magnitude << (23 - fmt.fraction_bits)
@@ -46,6 +52,8 @@ def encode(fmt: Format, values: Values) -> Values:
         return values.view(np.uint64)
     if isinstance(fmt, IntFormat):
         return (values if fmt.bits == 32 else values & ((1 << fmt.bits) - 1)).astype(fmt.code_dtype)
+    if fmt.signed and _is_cut_from_f32(fmt):
+        return _without_padding(fmt, values.view(np.uint32) >> (32 - fmt.bits)).astype(fmt.code_dtype)
     word = bits_of(values) & ~_SIGN
     negative = bits_of(values) < 0
     magnitude = word >> (23 - fmt.fraction_bits)

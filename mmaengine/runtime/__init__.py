@@ -3,6 +3,7 @@
 from .backend import Backend, Source
 from .drivers.host import HOST
 from .evaluation import evaluate, loaded, terms_of
+from .fusion import Fusion, Scales
 from .job import Job
 from .memory import Array, Device, Memory
 from .order import PADDING, Order, Run, Sum, order_of, runs_of

@@ -7,9 +7,10 @@ from typing import Literal
 from ..errors import UnsupportedError
 from ..isa import Atom
 from .drivers.host import HOST
+from .fusion import Fusion
 from .job import Job
 from .memory import Array, Device, Memory
-from .parts import ScheduledRun
+from .parts import run_fused, run_in_steps
 from .schedule import PLAIN, Schedule
 
 # A recording is of hardware; a stand-in is software in the instruction's place; of a function, nothing is known.
@@ -45,14 +46,16 @@ class Backend(ABC):
     def multiply(self, job: Job) -> Array:
         """A new C-contiguous (batch, m, n) array of D's codes, for an atom that passed `check`."""
 
-    def multiply_promoted(self, job: Job, every: int) -> Array | None:
-        """The job with each `every` of K started from zero and added to C in f32, if one kernel can do that."""
+    def multiply_fused(self, job: Job, fusion: Fusion) -> Array | None:
+        """`multiply`, with the joining of parts or an epilogue, if this backend's kernel can do those itself."""
         return None
 
     def compute(self, job: Job, schedule: Schedule) -> Array:
         """`multiply` under a schedule."""
-        is_plain = schedule is PLAIN and job.atom.instruction is None
-        return self.multiply(job) if is_plain else ScheduledRun(self, job, schedule).codes()
+        if schedule is PLAIN and job.atom.instruction is None:
+            return self.multiply(job)
+        d = run_fused(self, job, schedule)
+        return run_in_steps(self, job, schedule) if d is None else d
 
     def run_registers(self, atom: Atom, registers: Mapping[str, Array]) -> Array:
         """Hardware only: D's registers from the operands', each a (batch, lanes, registers) array of uint32."""

@@ -32,6 +32,8 @@ class Memory(ABC):
 
     library: str
     backends: tuple[str, ...]  # for arrays that are here, the first that can run an atom does
+    most_sums = 2  # of a schedule's parts, that one cast should join
+    outputs_in_a_batch = 1 << 18  # of the parts that are multiplied side by side
 
     @property
     def xp(self) -> Any:
@@ -54,8 +56,29 @@ class Memory(ABC):
     def download(self, codes: Array) -> Array: ...
 
     def apply(self, cast: Cast, *arrays: Array, checked: bool = False) -> tuple[Array, bool]:
-        """In a `workplace`: the cast's codes for arrays of one shape and, if `checked`, whether any element was bad."""
+        """In a `workplace`: the cast's codes and, if `checked`, whether any element was bad.
+
+        The arrays, of which all but one may be NumPy scalars, broadcast together. The result is C-contiguous.
+        """
         raise NotImplementedError
+
+    def gather(self, codes: Array, places: Array, axis: int) -> Array:
+        """A batch of matrices with these of their rows (axis 1) or columns, and zeros where a place is negative."""
+        # With the axes nested as they were, the copy runs at the speed of memory.
+        turned, shape = self.is_turned(codes), list(codes.shape)
+        lines, along, shape[axis] = codes.swapaxes(1, 2) if turned else codes, 3 - axis if turned else axis, len(places)
+        taken = self._take(self.compact(lines) if lines.strides[along] else lines, places, along)
+        return self.xp.broadcast_to(taken.swapaxes(1, 2) if turned else taken, tuple(shape))
+
+    def _take(self, codes: Array, places: Array, axis: int) -> Array:
+        taken = self.xp.take(codes, self.upload(np.maximum(places, 0)), axis=axis)
+        if places.min() < 0:
+            taken *= self.upload(places[:, None] >= 0 if axis == 1 else places >= 0)
+        return taken
+
+    def is_turned(self, codes: Array) -> bool:
+        """Whether in a batch of matrices it is the columns that lie together."""
+        return abs(codes.strides[1]) < abs(codes.strides[2])
 
     def compact(self, array: Array) -> Array:
         """One element for each axis that is broadcast."""

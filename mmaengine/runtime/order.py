@@ -47,13 +47,13 @@ def order_of(schedule: Schedule, atom: Atom, k: int) -> Order:
         ks = (np.arange(0, k, group)[:, None] + schedule.k_order).ravel()
         ks[ks >= k] = PADDING
     order = _cut(schedule, atom, ks)
-    if atom.sparse_group and not all(_is_whole_groups(run, atom.sparse_group) for run in runs_of(order)):
+    if atom.sparse_group and not all(is_contiguous(run) and run[0] % atom.sparse_group == 0 for run in runs_of(order)):
         raise UnsupportedError(
             f"A sparse atom takes K in order and in whole groups of {atom.sparse_group}, so drop k_order, "
             "leftover_first and stripes, and end each part at a multiple of that."
         )
     if atom.scale_block and (not atom.scales_in_kernel or atom.scale_block < k):
-        if not all(isinstance(run, range) and run.step == 1 for run in runs_of(order)):
+        if not all(map(is_contiguous, runs_of(order))):
             raise UnsupportedError("Block scales need K in order, so drop k_order, leftover_first and stripes.")
         if atom.scales_in_kernel:
             return _at_scale_blocks(order, atom.scale_block)
@@ -65,8 +65,8 @@ def order_of(schedule: Schedule, atom: Atom, k: int) -> Order:
     return order
 
 
-def _is_whole_groups(run: Run, group: int) -> bool:
-    return isinstance(run, range) and run.step == 1 and run.start % group == 0
+def is_contiguous(run: Run) -> bool:
+    return isinstance(run, range) and run.step == 1
 
 
 def runs_of(order: Order) -> list[Run]:

@@ -1,22 +1,21 @@
-"""Running a schedule on any backend: a call for each accumulator, and the kernel's own arithmetic between them."""
+"""Running a schedule on any backend: calls for its accumulators, and the kernel's own arithmetic between them."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..arithmetic.base import F32_NAN, FloatKind
-from ..isa import ROLES, Atom
-from ..numerics import S32, Cast, Combine, FloatFormat, Format, IntFormat, Piece, Store, decode, encode, zero_for_nan
-from ..spec.catalog import get_format
-from ..support import track
+from ..isa import ROLES
+from ..numerics import Cast, Piece
+from ..support import round_up, track
+from .fusion import Fusion, Scales
 from .job import Job
 from .memory import Array, Memory
-from .order import PADDING, Run, Sum
+from .order import PADDING, is_contiguous
+from .program import Given, Input, Product, Program, Step, program_of
 from .schedule import PIECES, Schedule
-from .walk import Walk
+
+_OUTPUTS_AT_ONCE = 1 << 26  # of all the parts that wait to be joined
 
 
 class Multiplier(Protocol):
@@ -27,116 +26,161 @@ class Multiplier(Protocol):
 
     def multiply(self, job: Job) -> Array: ...
 
-    def multiply_promoted(self, job: Job, every: int) -> Array | None: ...
+    def multiply_fused(self, job: Job, fusion: Fusion) -> Array | None: ...
 
 
-class Numbers(NamedTuple):
-    """Codes in the workplace, in any shape that broadcasts to the result's."""
+def run_fused(backend: Multiplier, job: Job, schedule: Schedule) -> Array | None:
+    """D's codes, if the backend's kernel takes the whole schedule, or all but its epilogue."""
+    program = program_of(job.atom, schedule, job.extents[3], tuple(job.operands), 2, parts_as_one=True)
+    product, *rest = program.steps.values()
+    if len(rest) > 1 or not (rest or program.every) or not _is_all_of_k(product, program):
+        return None
+    scales = None
+    if program.every and job.atom.scales_in_kernel and (block := job.atom.scale_block or 0) < program.k:
+        scales = Scales(job.scale_a, job.scale_b, block, schedule.scale_first or "both")
+    products = job.products().replace(c=job.c) if product.start else job.products()  # type: ignore[union-attr]
+    fusion = Fusion(program.every, product.result, scales, None, (), product.result)
+    if not rest:
+        return backend.multiply_fused(products, fusion)
+    step: Any = rest[0]
+    operands = tuple(None if type(each) is int else _given(job, each) for each in step.inputs)
+    d = backend.multiply_fused(products, fusion._replace(epilogue=step.cast, operands=operands, result=step.result))
+    if d is None and program.every and (total := backend.multiply_fused(products, fusion)) is not None:
+        return _applied(backend.memory, step.cast, *(total if each is None else each for each in operands))
+    return d
 
-    codes: Array
-    format: Format
+
+def _is_all_of_k(product: Any, program: Program) -> bool:
+    return is_contiguous(product.ks) and len(product.ks) == program.k and not product.pieces
 
 
-class ScheduledRun(Walk[Numbers]):
-    def __init__(self, backend: Multiplier, job: Job, schedule: Schedule) -> None:
-        super().__init__(job.atom, schedule, job.extents[3])
-        self.backend, self.job, self.products = backend, job, job.products()
-        self.memory, self.shape = backend.memory, job.extents[:3]
-        self.workplace = self.memory.workplace
-        self.d = self.atom.operands["d"].format
+def run_in_steps(backend: Multiplier, job: Job, schedule: Schedule) -> Array:
+    batch, m, n, k = job.extents
+    at_once = max(_OUTPUTS_AT_ONCE // (batch * m * n), 2)
+    most_sums = min(1 << at_once.bit_length() - 1, backend.memory.workplace.most_sums)
+    return _Run(backend, job, program_of(job.atom, schedule, k, tuple(job.operands), most_sums)).codes()
+
+
+class _Lineup(NamedTuple):
+    """K rearranged so that each accumulator takes a stretch of it."""
+
+    places: Array | None  # the k at each place, if any has moved
+    stretches: dict[int, range]  # by the step's number
+    batches: dict[int, list[int]]  # for each step, the neighbouring stretches that are alike, itself among them
+
+
+@lru_cache(256)
+def _lineup(program: Program) -> _Lineup:
+    products = {number: step for number, step in program.steps.items() if isinstance(step, Product)}
+    runs, atom = {id(step.ks): step.ks for step in products.values()}, program.kernel.instruction or program.kernel
+    places, end = None, 0
+    if not all(map(is_contiguous, runs.values())):
+        places = np.full(sum(round_up(len(ks), atom.shape.k) for ks in runs.values()), PADDING, np.int64)
+        for key, ks in runs.items():
+            places[end : end + len(ks)] = np.arange(ks.start, ks.stop, ks.step) if isinstance(ks, range) else ks
+            runs[key] = range(end, end := end + round_up(len(ks), atom.shape.k))
+    stretches: Any = {number: runs[id(step.ks)] for number, step in products.items()}
+    spans = [ROLES[role].k_per_element(atom) for role in atom.operands]
+    batches, alike = {}, list[int]()
+    for number, ks in stretches.items():
+        if products[number].start is not None or products[number].pieces:
+            continue
+        follows = alike and (before := stretches[alike[-1]]).stop == ks.start and len(before) == len(ks)
+        if not follows or any(ks.start % span or len(ks) % span for span in spans):
+            alike = []
+        alike.append(number)
+        batches[number] = alike
+    return _Lineup(places, stretches, batches)
+
+
+class _Run:
+    def __init__(self, backend: Multiplier, job: Job, program: Program) -> None:
+        self.backend, self.job, self.program, self.memory = backend, job, program, backend.memory
+        self.workplace, self.products = self.memory.workplace, job.products()
+        self.results: dict[int, Array] = {}  # in the workplace
+        self.pieces: dict[tuple[str, int], Array] = {}
 
     def codes(self) -> Array:
-        return self.memory.take(self.result().codes, self.workplace)
+        places, self.stretches, self.batches = _lineup(self.program)
+        if places is not None:
+            operands = self.products.operands.items()
+            gathered = {role: self.memory.gather(x, places, ROLES[role].axis("k")) for role, x in operands}
+            self.products = self.products.replace(**gathered)
+        with track(len(self.program.steps), "Multiplying") as advance:
+            for number, step in self.program.steps.items():
+                if isinstance(step, Step):
+                    inputs = (self._value(each, self.workplace) for each in step.inputs)
+                    self.results[number], _ = self.workplace.apply(step.cast, *inputs)
+                elif number not in self.results:
+                    self._multiply(number, step)
+                advance(1)
+        return self._value(number, self.memory)
 
-    def _progress(self, steps: int) -> AbstractContextManager[Callable[[int], None]]:
-        return track(steps, "Multiplying")
+    def _value(self, source: Input, memory: Memory) -> Array:
+        if type(source) is int:
+            return memory.take(self.results.pop(source), self.workplace)
+        return _moved(_given(self.job, source), self.memory, memory)
 
-    def _in_one_kernel(self, order: Sum, total: Numbers | None) -> Numbers | None:
-        if (
-            not order.part_length
-            or order.part_length % self.atom.shape.k
-            or self.scales_each_run
-            or self.schedule.pieces
-        ):
-            return None
-        job = self.products.replace(c=self.job.c) if total else self.products
-        d = self.backend.multiply_promoted(job, order.part_length)
-        return None if d is None else Numbers(self.workplace.take(d, self.memory), self.d)
+    def _piece(self, role: str, earlier: int) -> Array:
+        if (role, earlier) not in self.pieces:
+            self.pieces[role, earlier] = piece_of(self.memory, self.program, self.products.operands[role], earlier)
+        return self.pieces[role, earlier]
 
-    def _run(self, ks: Run, c: Numbers | None = None) -> Numbers:
-        job, start = _gathered(self.products, ks, self.memory), c and self.job.c
-        if self.schedule.pieces:
-            pieces: Any = PIECES[self.schedule.pieces]
-
-            @cache
-            def piece(role: str, earlier: int) -> Array:
-                return self._cast(Piece(self.atom.arithmetic.a, pieces.rounding, earlier), job.operands[role])  # type: ignore[arg-type]
-
-            for of_a, of_b in pieces.products[:-1]:
-                start = self.backend.multiply(job.replace(a=piece("a", of_a), b=piece("b", of_b), c=start))
-            # An infinity leaves NaN for its smaller pieces, and the largest product alone is then right.
-            job, start = job.replace(a=piece("a", 0), b=piece("b", 0)), self._cast(zero_for_nan, start)
-        return Numbers(
-            self.workplace.take(self.backend.multiply(job if start is None else job.replace(c=start)), self.memory),
-            self.d,
-        )
-
-    def _cast(self, cast: Cast, codes: Array) -> Array:
-        """Of an array in the backend's memory."""
-        result, _ = self.workplace.apply(cast, self.workplace.take(self.memory.compact(codes), self.memory))
-        return self.memory.xp.broadcast_to(self.memory.take(result, self.workplace), codes.shape)
-
-    def _operand(self, role: str, k: int | None = None) -> Numbers | None:
-        if (codes := self.job.operands.get(role)) is None:
-            return None
-        codes = codes if k is None else ROLES[role].cut(codes, self.kernel, k=slice(k, k + 1))
-        return Numbers(self.workplace.take(codes, self.memory), self.kernel.operands[role].format)
-
-    def _zero(self) -> Numbers:
-        return Numbers(self.workplace.xp.zeros(self.shape, self.wide.code_dtype), self.wide)
-
-    def _constant(self, value: Any) -> Numbers:
-        codes = np.array(value, self.wide.dtype).view(self.wide.code_dtype)
-        return Numbers(self.workplace.upload(codes), self.wide)
-
-    def _combined(self, first: Numbers, factors: Sequence[Numbers], addend: Numbers | None = None) -> Numbers:
-        if not factors and addend is None:
-            return first
-        arrays, formats = zip(first, *factors, *([addend] if addend else ()), strict=True)
-        cast, shape = _combination(self.atom, self.wide, len(factors), *formats), self.shape
-        spread = [x if x.shape == shape else self.workplace.xp.broadcast_to(x, shape) for x in arrays]
-        return Numbers(self.workplace.apply(cast, *spread)[0], cast.result)
-
-    def _stored(self, numbers: Numbers, type: Any) -> Numbers:
-        if type is None or type is numbers.format or (fmt := get_format(type)) == numbers.format:
-            return numbers
-        assert isinstance(fmt, FloatFormat)
-        return Numbers(self.workplace.apply(Store(numbers.format, fmt), numbers.codes)[0], fmt)
+    def _multiply(self, number: int, product: Product) -> None:
+        job, ks, numbers = self.products, self.stretches[number], [number]
+        batch, m, n, k = job.extents
+        if product.pieces:
+            job = job.replace(a=self._piece("a", product.pieces[0]), b=self._piece("b", product.pieces[1]))
+        if batch == 1 and len(alike := self.batches.get(number, numbers)) > 1:
+            first = (ks.start - self.stretches[alike[0]].start) // len(ks)
+            numbers = alike[first : first + max(self.memory.outputs_in_a_batch // (m * n), 1)]
+        if len(ks) < k:
+            job = _stretch(job, slice(ks.start, ks.start + len(numbers) * len(ks)))
+        if len(numbers) > 1:
+            job = _side_by_side(job, len(numbers))
+        elif product.start is not None:
+            job = job.replace(c=self._value(product.start, self.memory))
+        d = self.workplace.take(self.backend.multiply(job), self.memory)
+        self.results |= {each: d[at : at + 1] for at, each in enumerate(numbers)} if numbers[1:] else {number: d}
 
 
-@lru_cache(1024)
-def _combination(atom: Atom, wide: Format, factors: int, *formats: Format) -> Combine:
-    """Its NaN is the model's own."""
-    result = S32 if all(isinstance(fmt, IntFormat) for fmt in formats) else wide
-    model, d, nan = atom.arithmetic.model, atom.arithmetic.d, F32_NAN
-    if isinstance(model, FloatKind):
-        nan = int(encode(result, decode(d, np.array([model.nan], d.code_dtype)))[0])
-    return Combine(formats, factors, result, nan)
+def piece_of(memory: Memory, program: Program, codes: Array, earlier: int) -> Array:
+    """Of each float32 in a batch of matrices."""
+    target: Any = program.kernel.arithmetic.a
+    cast, turned = Piece(target, PIECES[program.schedule.pieces or ""].rounding, earlier), memory.is_turned(codes)
+    piece = _applied(memory, cast, memory.compact(codes.swapaxes(1, 2) if turned else codes))
+    return memory.xp.broadcast_to(piece.swapaxes(1, 2) if turned else piece, codes.shape)
 
 
-def _gathered(job: Job, ks: Run, memory: Memory) -> Job:
-    if isinstance(ks, range):
-        part = slice(ks.start, ks.stop, ks.step)
-        return job.take(k=part) if len(job.operands) > 2 else Job(job.atom, job.a[:, :, part], job.b[:, part])
-    operands, places, present = {}, memory.upload(np.maximum(ks, 0)), memory.upload(ks != PADDING)
-    for role, codes in job.operands.items():
-        axis = ROLES[role].axis("k")
-        # With K outermost or innermost as it was, the copy runs at the speed of memory.
-        turned = abs(codes.strides[1]) < abs(codes.strides[2])
-        lines = memory.compact(codes.swapaxes(1, 2) if turned else codes)
-        along = 3 - axis if turned else axis
-        taken = memory.xp.take(lines, places if lines.shape[along] > 1 else 0 * places, axis=along)
-        taken *= present[:, None] if along == 1 else present
-        shape = (len(codes), *ROLES[role].shape(job.atom, *job.extents[1:3], len(ks)))
-        operands[role] = memory.xp.broadcast_to(taken.swapaxes(1, 2) if turned else taken, shape)
-    return job.replace(**operands)
+def _given(job: Job, source: Input) -> Array:
+    if not isinstance(source, Given):
+        return source
+    codes, block = job.operands[source.role], source.block
+    if block is None:
+        return codes
+    return codes[:, :, block : block + 1] if ROLES[source.role].axis("k") == 2 else codes[:, block : block + 1]
+
+
+def _moved(codes: Array, source: Memory, target: Memory) -> Array:
+    return codes if source is target or isinstance(codes, np.generic) else target.take(codes, source)
+
+
+def _applied(memory: Memory, cast: Cast, *inputs: Array) -> Array:
+    workplace = memory.workplace
+    return memory.take(workplace.apply(cast, *(_moved(x, memory, workplace) for x in inputs))[0], workplace)
+
+
+def _stretch(job: Job, ks: slice) -> Job:
+    return job.take(k=ks) if len(job.operands) > 2 else Job(job.atom, job.a[:, :, ks], job.b[:, ks])
+
+
+def _side_by_side(job: Job, parts: int) -> Job:
+    """Equal parts of one product's K as a batch, with no copy."""
+
+    def split(role: str) -> Array:
+        codes = job.operands[role][0]
+        if ROLES[role].axis("k") == 1:
+            return codes.reshape(parts, -1, codes.shape[1])
+        return codes.reshape(len(codes), parts, -1).swapaxes(0, 1)
+
+    return Job(job.atom, **{role: split(role) for role in job.operands})

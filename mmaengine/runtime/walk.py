@@ -1,8 +1,7 @@
-"""What a schedule computes, step by step, on any kind of value: codes that are run, or errors that are bounded."""
+"""What a schedule computes, step by step, on any kind of value: steps that are recorded, or errors that are bounded."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
@@ -45,9 +44,6 @@ class Walk(ABC, Generic[Value]):
         """A quicker way to `_sum`, if there is one."""
         return None
 
-    def _progress(self, steps: int) -> AbstractContextManager[Callable[[int], None]]:
-        return nullcontext(lambda done: None)
-
     def result(self) -> Value:
         order, c = order_of(self.schedule, self.kernel, self.k), self._operand("c")
         total = self._with_epilogue(order, c) if adds_c_last(self.kernel, self.schedule) else self._whole(order, c)
@@ -82,10 +78,7 @@ class Walk(ABC, Generic[Value]):
     def _whole(self, order: Order, c: Value | None) -> Value:
         if not isinstance(order, Sum):
             return self._run(order, c)
-        return self._in_one_kernel(order, c) or self._sum(order, c or self._zero())
-
-    def _zero(self) -> Value:
-        return self._constant(0)
+        return self._in_one_kernel(order, c) or self._sum(order, c or self._constant(0))
 
     def _term(self, order: Order) -> Value:
         return self._sum(order, None) if isinstance(order, Sum) else self._run(order)
@@ -100,13 +93,11 @@ class Walk(ABC, Generic[Value]):
 
         if order.join in ("pairs", "halves"):
             return add(total, _tree(add, order, self._terms(order)))
-        with self._progress(len(order.terms)) as advance:
-            for term in order.terms:
-                value, scales = self._scaled_term(term)
-                if order.part_type:
-                    value, scales = self._stored(self._combined(value, scales), order.part_type), []
-                total = add(total, value, scales)
-                advance(1)
+        for term in order.terms:
+            value, scales = self._scaled_term(term)
+            if order.part_type:
+                value, scales = self._stored(self._combined(value, scales), order.part_type), []
+            total = add(total, value, scales)
         assert total is not None
         return total
 

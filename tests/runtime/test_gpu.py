@@ -1,10 +1,7 @@
 """Backend gpu against backend cpu: on a real GPU where there is one, and with its CUDA text run on the CPU."""
 
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,10 +12,6 @@ from mmaengine.api.backends import run
 from mmaengine.errors import ArgumentError, BackendError
 from mmaengine.numerics.casts import Convert
 from mmaengine.numerics.formats import BUILTIN_FORMATS
-from mmaengine.runtime.drivers import cupy_memory
-from mmaengine.runtime.drivers.cupy import Gpu
-from mmaengine.runtime.drivers.cupy_memory import CupyMemory
-from mmaengine.runtime.drivers.host_kernels import HostLibrary
 from mmaengine.runtime.models import gpu, shortcuts
 
 try:
@@ -45,26 +38,6 @@ def long_k(atom, k):
     return atom.shape.k if atom.types[0] != atom.types[3] else k
 
 
-@pytest.fixture
-def host_as_gpu(monkeypatch, tmp_path):
-    """The real host code and kernel text, with NumPy for CuPy and a C++ compiler for NVRTC."""
-    if not shutil.which("g++") or os.environ.get("CI") != "true":
-        pytest.skip("slow, and needs g++: runs with CI=true")
-    header = Path(__file__).parents[1] / "helpers/stand_ins/cuda_host.hpp"
-
-    def kernel(source, name, options):
-        library = HostLibrary(header.read_text() + source, [name], ["-std=c++20"])
-        return lambda grid, block, *arguments: library.launch(name, 1, None, *grid, *block, arguments)
-
-    device = Gpu(0, "nvidia", str(tmp_path), "none", 1, "", "")
-    for module in (gpu, cupy_memory):
-        monkeypatch.setattr(module, "Kernel", kernel)
-    monkeypatch.setattr(gpu, "import_cupy", lambda: np)
-    monkeypatch.setattr(gpu, "current_gpu", lambda: device)
-    monkeypatch.setattr(CupyMemory, "xp", np)
-    return CupyMemory(device)
-
-
 @pytest.mark.parametrize(("name", "arch"), ONE_OF_EACH_KIND)
 def test_kernel_text_on_the_cpu(host_as_gpu, name, arch):
     atom = get_atom(name, arch)
@@ -77,8 +50,7 @@ def test_kernel_text_on_the_cpu(host_as_gpu, name, arch):
 def test_conversion_text_on_the_cpu(host_as_gpu, source, target):
     function = Convert(BUILTIN_FORMATS[source], BUILTIN_FORMATS[target], "nearest_away", "saturate")
     codes = to_bits(convert(np.random.default_rng(0).standard_cauchy(1001), source))
-    on_device = codes.view(type("Dense", (np.ndarray,), {"data": SimpleNamespace(ptr=0)}))
-    np.testing.assert_array_equal(host_as_gpu.apply(function, on_device, checked=True)[0], function(codes)[0])
+    np.testing.assert_array_equal(host_as_gpu.apply(function, codes, checked=True)[0], function(codes)[0])
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ import mmaengine
 from mmaengine import samples
 from mmaengine.api.backends import get_backend, run
 from mmaengine.errors import BackendError, UnsupportedError
+from mmaengine.numerics import F32
+from mmaengine.runtime import Fusion
 from mmaengine.runtime.hardware.nvidia import pipeline
 from mmaengine.runtime.job import Job
 from mmaengine.runtime.schedule import Schedule
@@ -181,8 +183,10 @@ def test_promoting_in_the_kernel_equals_adding_parts(name, size):
     job = draw_job(catalog.get_atom(name, ARCH), *size)
     for each in (job, job.replace(c=None)):
         expected = run(each, "cpu", Schedule(promote_every=128))
-        np.testing.assert_array_equal(NVIDIA.multiply_promoted(upload(each), 128).get(), expected)
-    assert NVIDIA.multiply_promoted(upload(job), 3 * job.atom.shape.k) is None
+        np.testing.assert_array_equal(
+            NVIDIA.multiply_fused(upload(each), Fusion(128, F32, None, None, (), F32)).get(), expected
+        )
+    assert NVIDIA.multiply_fused(upload(job), Fusion(3 * job.atom.shape.k, F32, None, None, (), F32)) is None
 
 
 def test_voltas_layouts_on_sums_that_any_chip_gets_exactly():

@@ -1,25 +1,39 @@
 """The memory of a CuPy device."""
 
+import math
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from ...codegen.cuda import stored_type
 from ...codegen.gpu_kernels import elementwise_source
+from ...codegen.templates import render
 from ...errors import BackendError, UnknownNameError, UnsupportedError
 from ...numerics import Cast, result_dtype
 from ...spec import catalog
 from ...support import ceil_div, slices
 from ..memory import Array, Device, Memory
 from .cupy import MAX_THREADS, Gpu, Kernel, Vendor, describe_gpu, exact_options, import_cupy
+from .strides import steps_through
 
 _THREADS = 256
-_ELEMENTS_AT_ONCE = 4 * MAX_THREADS
 
 
 @cache
-def _kernel(gpu: Gpu, cast: Cast, *dtypes: np.dtype[Any]) -> Kernel:
-    return Kernel(elementwise_source(cast, dtypes), "recode", exact_options(gpu))
+def _kernel(gpu: Gpu, cast: Cast, dimensions: int, scalars: tuple[int, ...], *dtypes: np.dtype[Any]) -> Kernel:
+    return Kernel(elementwise_source(cast, dtypes, dimensions, scalars), "recode", exact_options(gpu))
+
+
+@cache
+def _gather_kernel(gpu: Gpu, dtype: np.dtype[Any], axis: int) -> Kernel:
+    return Kernel(render("gpu/gather.cu.j2", type=stored_type(dtype), axis=axis), "gather", ())
+
+
+def _launch(kernel: Kernel, threads: int, before: tuple[Any, ...], after: list[Any]) -> None:
+    """Between those arguments goes the number of each launch's first thread."""
+    for part in slices(threads, MAX_THREADS):
+        kernel((ceil_div(part.stop - part.start, _THREADS),), (_THREADS,), *before, part.start, *after)
 
 
 class CupyMemory(Memory):
@@ -27,6 +41,8 @@ class CupyMemory(Memory):
 
     library = "cupy"
     backends = ("gpu",)
+    most_sums = 16
+    outputs_in_a_batch = 1 << 24
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
@@ -47,15 +63,23 @@ class CupyMemory(Memory):
 
     def apply(self, cast: Cast, *arrays: Array, checked: bool = False) -> tuple[Array, bool]:
         """Checking waits for the device."""
-        dtypes = [array.dtype for array in arrays]
-        dense = [x if x.flags.c_contiguous and x.data.ptr % 16 == 0 else x.copy() for x in arrays]
-        codes = self.empty(arrays[0].shape, result_dtype(cast, *dtypes))
+        dtypes = [x.dtype for x in arrays]
+        shape, extents, strides = steps_through(*[(x.shape, x.strides, x.itemsize) for x in arrays])
+        codes = self.for_kernels(shape, result_dtype(cast, *dtypes))
         any_bad = self.xp.zeros((), "int32") if checked else None
-        for part in slices(codes.size, _ELEMENTS_AT_ONCE):
-            output, *inputs = (x if codes.size <= _ELEMENTS_AT_ONCE else x.ravel()[part] for x in (codes, *dense))
-            grid = ceil_div(output.size, 4 * _THREADS)
-            _kernel(self.gpu, cast, *dtypes)((grid,), (_THREADS,), output, any_bad, output.size, *inputs)
+        scalars, arguments = tuple(at for at, x in enumerate(arrays) if isinstance(x, np.generic)), list(extents)
+        for at, x in enumerate(arrays):
+            arguments += (x,) if at in scalars else (x, *strides[at])
+        threads = math.prod(extents[:-1]) * ceil_div(extents[-1], 4)
+        _launch(_kernel(self.gpu, cast, len(extents), scalars, *dtypes), threads, (codes, any_bad), arguments)
         return codes, bool(any_bad)
+
+    def _take(self, codes: Array, places: Array, axis: int) -> Array:
+        shape = (*codes.shape[:axis], len(places), *codes.shape[axis + 1 :])
+        taken, threads = self.for_kernels(shape, codes.dtype), shape[0] * shape[1] * ceil_div(shape[2], 8)
+        kernel = _gather_kernel(self.gpu, codes.dtype, axis)
+        _launch(kernel, threads, (taken, codes, self.upload(places)), [*shape, *self.strides(codes)])
+        return taken
 
     def enter_thread(self) -> None:
         self.xp.cuda.runtime.setDevice(self.gpu.ordinal)

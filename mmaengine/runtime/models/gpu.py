@@ -10,6 +10,7 @@ from ...support import ceil_div, track
 from ..backend import Backend
 from ..drivers.cupy import MAX_THREADS, Gpu, Kernel, current_gpu, exact_options, import_cupy
 from ..drivers.cupy_memory import CupyMemory, current_memory
+from ..fusion import Fusion
 from ..hardware.amd import AmdBackend
 from ..hardware.nvidia.backend import NvidiaBackend
 from ..job import Job
@@ -36,12 +37,13 @@ class GpuBackend(Backend):
         hardware, shortcut = _route(current_memory(), job.atom, *job.extents[1:])
         return hardware.multiply(native_job(job, shortcut)) if shortcut else emulate(job)
 
-    def multiply_promoted(self, job: Job, every: int) -> Array | None:
+    def multiply_fused(self, job: Job, fusion: Fusion) -> Array | None:
         hardware, shortcut = _route(current_memory(), job.atom, *job.extents[1:])
-        if shortcut is None:
+        if shortcut is None or (shortcut.group and (fusion.scales or fusion.epilogue)):
             return None
-        every = every // shortcut.group * shortcut.atom.arithmetic.period if shortcut.group else every
-        return hardware.multiply_promoted(native_job(job, shortcut), every)
+        if shortcut.group and fusion.every:
+            fusion = fusion._replace(every=fusion.every // shortcut.group * shortcut.atom.arithmetic.period)
+        return hardware.multiply_fused(native_job(job, shortcut), fusion)
 
 
 @lru_cache(4096)

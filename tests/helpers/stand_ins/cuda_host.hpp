@@ -3,6 +3,7 @@
 #include <cmath>
 
 #define __global__
+#define __device__
 #define __shared__ static
 #define __launch_bounds__(...)
 #define __int_as_float std::bit_cast<float, int>

@@ -6,6 +6,7 @@ from ....errors import UnsupportedError
 from ....isa import Atom
 from ...drivers.cupy import current_gpu, exact_options, nvrtc_version
 from ...drivers.cupy_memory import CupyMemory, current_memory
+from ...fusion import Fusion
 from ...job import Job
 from ...memory import Array
 from ..matrices import Matrices
@@ -62,7 +63,9 @@ class NvidiaBackend(TiledBackend):
             pipeline.multiply(memory.gpu, job, d)
         return d
 
-    def multiply_promoted(self, job: Job, every: int) -> Array | None:
+    def multiply_fused(self, job: Job, fusion: Fusion) -> Array | None:
+        if not (every := fusion.every) or fusion.scales or fusion.epilogue:
+            return None
         if job.atom.types[0] != "f32" or every % (4 * job.atom.shape.k) or pipeline.route(job.atom, *job.extents):
             return None
         d = self.admit(job.atom).xp.ndarray(job.extents[:3], "uint32")
