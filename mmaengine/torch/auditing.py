@@ -5,11 +5,9 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -22,7 +20,8 @@ from ..spec.catalog import PathLike, get_arch
 from ..support import share, whole_number
 from ..support.files import check_writable
 from .block import Block
-from .engine import Engine, Result
+from .checks import Checks, differing, samples_of
+from .engine import Choice, Engine, Result
 from .product import Product, describe
 from .profile import Kernel, Profile
 from .report import NotEmulatedWarning, Report, Tensor
@@ -30,17 +29,31 @@ from .report import NotEmulatedWarning, Report, Tensor
 _LINES = 16  # rows and columns of each product that are recomputed by default
 _MOST_LINES = 128  # of a product that can be identified only by its result
 _OWN_OPTIONS = ("alpha", "beta", "out_type")  # each call gives these
-_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-@dataclass(repr=False)
 class Audit:
     """True if every output that was recomputed has the bits that it should. Counts are by operator and shapes."""
 
-    emulation: Report
-    checked: Counter[str] = field(default_factory=Counter)  # outputs
-    wrong: Counter[str] = field(default_factory=Counter)  # of a kernel that is known
-    unexplained: Counter[str] = field(default_factory=Counter)  # of one that follows no known order
+    def __init__(self, emulation: Report, checks: Checks, kernels: dict[str, Kernel | None]) -> None:
+        self.emulation, self._checks, self._kernels = emulation, checks, kernels
+
+    @property
+    def checked(self) -> Counter[str]:
+        return self._checks.settled()[0]
+
+    @property
+    def wrong(self) -> Counter[str]:
+        """Outputs of a kernel that is known."""
+        return self._differing(is_known=True)
+
+    @property
+    def unexplained(self) -> Counter[str]:
+        """Outputs of one that follows no known order."""
+        return self._differing(is_known=False)
+
+    def _differing(self, is_known: bool) -> Counter[str]:
+        counts = self._checks.settled()[1]
+        return Counter({key: n for key, n in counts.items() if (self._kernels.get(key) is not None) == is_known})
 
     def __bool__(self) -> bool:
         return bool(self.checked) and not (self.wrong or self.unexplained)
@@ -61,8 +74,8 @@ class Auditor(Engine):
 
     def __init__(self, profile: Profile, lines: int, seed: int | None) -> None:
         super().__init__(profile.arch, profile=profile)
-        self.kernels, self.lines, self.audit = profile.kernels, lines, Audit(self.report)
-        self.other_operators, self.rng = False, np.random.default_rng(seed)
+        self.kernels, self.checks, self.other_operators = profile.kernels, Checks(lines, seed), False
+        self.audit = Audit(self.report, self.checks, self.kernels)
         self._call = threading.local()  # of the operator that is running: its real result, and its key
 
     def run(self, operator: str, compute: Callable[[Engine], Result], real: Callable[[], Result]) -> Result:
@@ -71,11 +84,13 @@ class Auditor(Engine):
             return real()
         call.result, call.key, call.is_checked = real(), None, False
         try:
-            with torch.no_grad():
+            with torch.set_grad_enabled(False):
                 expected = compute(self)
                 if not call.is_checked:
                     shapes = " ".join(describe(x) for x in getattr(real, "args", ()) if isinstance(x, torch.Tensor))
-                    self._check(call.key or f"{operator} {shapes}", call.result, expected)
+                    for x, y in zip(tree_leaves(call.result), tree_leaves(expected), strict=True):
+                        if x is not None and y is not None:
+                            self.checks.compare(call.key or f"{operator} {shapes}", x, y)
             return call.result
         finally:
             call.result = None
@@ -87,30 +102,18 @@ class Auditor(Engine):
         return self.kernels[key]
 
     def multiply(self, operator: str, product: Product) -> Tensor:
+        choice, call = self.kernel_of(operator, product), self._call
+        call.key = choice.key
         if not product.is_result or not product.multiply_adds:
-            return super().multiply(operator, product)
-        kernel = self.kernel_of(operator, product)
-        sample, actual = self._sample(product, self.lines)
-        self._check(self._call.key, actual, self.apply_kernel(operator, sample, *kernel))
-        self._call.is_checked = True
-        return self._call.result
+            return self.apply_kernel(operator, product, choice)
+        self.checks.sample(choice.key, product, call.result, partial(self._recompute, operator, choice))
+        call.is_checked = True
+        return call.result
 
-    def _sample(self, product: Product, lines: int) -> tuple[Product, Tensor]:
-        result = self._call.result.reshape(-1, product.operands["a"].shape[-2], product.operands["b"].shape[-1])
-        entry = int(self.rng.integers(len(result)))
-        rows, columns = (
-            torch.as_tensor(self.rng.choice(extent, min(extent, lines), replace=False), device=result.device)
-            for extent in result.shape[1:]
-        )
-        return product.sample(entry, rows, columns), result[entry][rows][:, columns]
-
-    def _check(self, key: str, actual: Any, expected: Any) -> None:
-        for x, y in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
-            if x is not None and y is not None:
-                self.audit.checked[key] += x.numel()
-                if count := int((x.view(_INTEGERS[x.itemsize]) != y.view(_INTEGERS[y.itemsize])).sum()):
-                    is_known = self.kernels.get(key) is not None
-                    (self.audit.wrong if is_known else self.audit.unexplained)[key] += count
+    def _recompute(self, operator: str, choice: Choice, samples: Product) -> Tensor:
+        d = self.apply_kernel(operator, samples, choice)
+        self.note(operator, choice.atom, 0, choice.origin, products=len(d) - 1)  # the batch was noted as one
+        return d
 
     def find_kernel(self, product: Product, atom: Atom, schedule: Schedule) -> Kernel | None:
         if not product.is_result or not product.multiply_adds:
@@ -119,9 +122,8 @@ class Auditor(Engine):
         if product.again:
             found = identify(**product.operands, observed=product.again, **known)
         else:
-            sample, actual = self._sample(product, _MOST_LINES)
-            usual = self.apply_kernel("", sample, atom, schedule, "assumed")
-            if torch.equal(*(x.view(_INTEGERS[x.itemsize]) for x in (actual, usual))):
+            sample, actual = next(samples_of(product, _MOST_LINES, self.checks.rng)).of(product, self._call.result)
+            if not differing(actual, self.apply_kernel("", sample, Choice(atom, schedule, "assumed", ""))):
                 return {"atom": atom.name, **schedule.texts}
             found = identify(**sample.operands, observed=actual, **known)
         if not found:
@@ -149,6 +151,7 @@ def _auditing(profile: Profile, lines: int, seed: int | None) -> Iterator[Audit]
     engine = Auditor(profile, whole_number(lines, "lines"), seed)
     with Block(engine).open():
         yield engine.audit
+    engine.checks.settled()
 
 
 @contextmanager

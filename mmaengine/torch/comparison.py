@@ -161,7 +161,7 @@ class _Tracked(Engine):
     def _explanation(self, rival: Engine, operator: str, product: Product) -> Callable[[], Explanation]:
         sides = []
         for engine in (self, rival):
-            atom, schedule, _ = engine.kernel_of(operator, product)
+            atom, schedule, *_ = engine.kernel_of(operator, product)
             options = schedule.under(engine.order).options | product.options | {"out_type": product.out_type}
             sides.append(options | Side(atom).options)
         return partial(explain, **{role: x.clone() for role, x in product.operands.items()}, between=sides)

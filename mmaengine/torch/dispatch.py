@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,9 +12,9 @@ from torch.utils.flop_counter import flop_registry
 
 from .attention import attention
 from .convolution import CONVOLUTIONS
-from .cuda_operators import FUSED_ON_CUDA, as_on_the_gpu, is_known
+from .cuda_operators import FUSED_ON_CUDA, KnownOperator, as_on_the_gpu, known_operator
 from .engine import Engine, NotCoveredError
-from .operators import COMPOSITE, hides_products, is_composite, is_plain, is_product
+from .operators import COMPOSITE, hides_products, is_composite, is_product
 from .products import PRODUCTS
 from .report import Tensor
 from .results import Results, may_join_a_graph
@@ -42,12 +42,13 @@ class Emulation(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if not self.is_open or (types and is_tracing()):
             return operator(*args, **kwargs)
-        subclasses = [kind for kind in types if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__]
-        if subclasses:
-            with self.pushed():  # a tensor subclass goes first, and comes back here with plain tensors
-                result = subclasses[0].__torch_dispatch__(operator, types, args, kwargs)
+        for kind in types:
+            if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+                with self.pushed():  # a tensor subclass goes first, and comes back here with plain tensors
+                    result = kind.__torch_dispatch__(operator, types, args, kwargs)
+                break
         else:
-            result = self.run(operator, args, kwargs)
+            result = _way_of(operator)(self, args, kwargs)
         if may_join_a_graph(args):
             self.results.add(result)
         return result
@@ -62,28 +63,7 @@ class Emulation(TorchDispatchMode):  # type: ignore[misc]
             _pop_mode()
 
     def run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if is_plain(operator):
-            if is_known(operator) and self._is_innermost():
-                return as_on_the_gpu(self.engine, operator, partial(self.watch, operator, args, kwargs), args, kwargs)
-            return self.watch(operator, args, kwargs)
-        if is_composite(operator) and not any(x.is_nested or x.is_meta for x in _tensors(args)):
-            with self.pushed():
-                return WHOLE.get(operator, partial(operator._op_dk, COMPOSITE))(*args, **kwargs)
-        if not (is_product(operator) or hides_products(operator)) or any(x.is_meta for x in _tensors(args)):
-            return self.watch(operator, args, kwargs)
-        name, reason = operator.overloadpacket.__name__, "it multiplies inside a kernel of its own"
-        if is_product(operator) or operator in CONVOLUTIONS:
-            try:
-                return self._product(operator, name, args, dict(kwargs))
-            except NotCoveredError as error:
-                reason = str(error)
-        with _unseen():
-            result = operator(*args, **kwargs)
-        self.engine.pass_over(name, reason, _multiply_adds(operator, args, kwargs, result))
-        return result
-
-    def _is_innermost(self) -> bool:
-        return running.mode in (None, self) and not running.is_passed_over
+        return _way_of(operator)(self, args, kwargs)
 
     def watch(self, kernel: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Run a kernel as usual, but for any product that it hands back to PyTorch's dispatcher."""
@@ -94,54 +74,101 @@ class Emulation(TorchDispatchMode):  # type: ignore[misc]
         finally:
             running.mode = inner
 
-    def _product(self, operator: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
-        if any(tensor.layout != torch.strided or tensor.is_nested for tensor in _tensors(args)):
-            raise NotCoveredError("only dense tensors are emulated")
-        if operator in CONVOLUTIONS:
-            with _unseen():  # it asks PyTorch's own kernel for the result's shape
-                return self.engine.run(
-                    name, lambda engine: CONVOLUTIONS[operator](engine, *args), partial(operator, *args)
-                )
-        out = args[0] if name.endswith("_") else kwargs.pop("out", None)
-        name_alone = name.removesuffix("_")
-        with _unseen():
-            real = partial(getattr(torch.ops.aten, name_alone), *args, **kwargs)
-            result = self.engine.run(
-                name, lambda engine: PRODUCTS[name_alone](engine, name_alone, *args, **kwargs), real
-            )
-        if out is None:
-            return result
-        if out.dtype != result.dtype or (name.endswith("_") and out.shape != result.shape):
-            raise NotCoveredError("the output's type or shape does not match")
-        return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+
+Way = Callable[[Emulation, Any, dict[str, Any]], Any]  # takes an operator's arguments and keywords
+
+
+@cache
+def _way_of(operator: Any) -> Way:
+    """A small model's time is mostly Python's, so all that the operator alone decides is decided once."""
+    kernel = getattr(operator, "_op", operator)
+    if is_composite(operator):
+        return partial(_take_apart, operator)
+    if is_product(operator) or hides_products(operator):
+        return partial(_multiply, operator)
+    if known := known_operator(operator):
+        return partial(_run_known, known, kernel)
+    if operator.namespace == "aten" and (operator.is_view or torch.Tag.pointwise in operator.tags):
+        return lambda mode, args, kwargs: kernel(*args, **kwargs)
+    return lambda mode, args, kwargs: mode.watch(kernel, args, kwargs)
+
+
+def _run_known(known: KnownOperator, kernel: Any, mode: Emulation, args: Any, kwargs: dict[str, Any]) -> Any:
+    if running.mode in (None, mode) and not running.is_passed_over and known.may_differ(mode.engine, args, kwargs):
+        return known.as_on_the_gpu(mode.engine, partial(mode.watch, kernel, args, kwargs), args, kwargs)
+    return mode.watch(kernel, args, kwargs)
+
+
+def _take_apart(operator: Any, mode: Emulation, args: Any, kwargs: dict[str, Any]) -> Any:
+    if any(x.is_nested or x.is_meta for x in _tensors(args)):
+        return (
+            _multiply(operator, mode, args, kwargs) if hides_products(operator) else mode.watch(operator, args, kwargs)
+        )
+    _push_mode(mode)
+    try:
+        return WHOLE[operator](*args, **kwargs) if operator in WHOLE else operator._op_dk(COMPOSITE, *args, **kwargs)
+    finally:
+        _pop_mode()
+
+
+def _multiply(operator: Any, mode: Emulation, args: Any, kwargs: dict[str, Any]) -> Any:
+    is_dense = True
+    for x in _tensors(args):
+        if x.is_meta:
+            return mode.watch(operator, args, kwargs)
+        is_dense = is_dense and x.layout is torch.strided and not x.is_nested
+    name, reason = operator.overloadpacket.__name__, "it multiplies inside a kernel of its own"
+    if is_product(operator) or operator in CONVOLUTIONS:
+        try:
+            if is_dense:
+                return _product(mode.engine, operator, name, args, dict(kwargs))
+            reason = "only dense tensors are emulated"
+        except NotCoveredError as error:
+            reason = str(error)
+    result = _unseen(operator, *args, **kwargs)
+    mode.engine.pass_over(name, reason, _multiply_adds(operator, args, kwargs, result) if is_dense else None)
+    return result
+
+
+def _product(engine: Engine, operator: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    name_alone = name.removesuffix("_")
+    if name_alone not in PRODUCTS:
+        return _unseen(engine.run, name, lambda on: CONVOLUTIONS[operator](on, *args), partial(operator, *args))
+    out = args[0] if name.endswith("_") else kwargs.pop("out", None)
+    real = partial(getattr(torch.ops.aten, name_alone), *args, **kwargs)
+    result = _unseen(engine.run, name, lambda on: PRODUCTS[name_alone](on, name_alone, *args, **kwargs), real)
+    if out is None:
+        return result
+    if out.dtype != result.dtype or (name.endswith("_") and out.shape != result.shape):
+        raise NotCoveredError("the output's type or shape does not match")
+    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
 
 
 def _multiply_adds(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int | None:
     """By PyTorch's own count, where it has one."""
     count = flop_registry.get(operator.overloadpacket)
-    is_dense = all(x.layout == torch.strided and not x.is_nested for x in _tensors(args))
-    return count(*args, **kwargs, out_val=result) // 2 if count and is_dense else None
+    return count(*args, **kwargs, out_val=result) // 2 if count else None
 
 
 def _tensors(args: Any) -> list[Tensor]:
     return [arg for arg in args if isinstance(arg, torch.Tensor)]
 
 
-@contextmanager
-def passed_over() -> Iterator[None]:
+def passing_over(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """An operator is reported once, and the products inside it are left alone."""
     before, running.is_passed_over = running.is_passed_over, True
     try:
-        yield
+        return function(*args, **kwargs)
     finally:
         running.is_passed_over = before
 
 
-@contextmanager
-def _unseen() -> Iterator[None]:
+def _unseen(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """By this block, and by any outer one."""
-    with passed_over(), torch._C._DisableTorchDispatch() if emulations() else ExitStack():
-        yield
+    if not (torch._C._len_torch_dispatch_stack() and emulations()):
+        return passing_over(function, *args, **kwargs)
+    with torch._C._DisableTorchDispatch():
+        return passing_over(function, *args, **kwargs)
 
 
 def emulations() -> list[Emulation]:
@@ -162,7 +189,7 @@ def attend(*args: Any, **kwargs: Any) -> Tensor:
     """What is not covered goes PyTorch's way, and is reported as the operators that it turns into."""
     if (mode := current_emulation()) and not running.is_passed_over:
         try:
-            real = partial(_unseen()(ATTENTION._op_dk), COMPOSITE, *args, **kwargs)
+            real = partial(_unseen, ATTENTION._op_dk, COMPOSITE, *args, **kwargs)
             return mode.engine.run("attention", lambda engine: attention(engine, *args, **kwargs), real)
         except NotCoveredError:
             pass

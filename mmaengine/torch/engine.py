@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import torch
 
@@ -26,6 +26,7 @@ _TYPES = (
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int8, torch.uint8),
     *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz),
 )
+_MOST_PLANS = 4096
 
 
 class NotCoveredError(UnsupportedError):
@@ -69,6 +70,15 @@ def _tf32x3(a: Tensor, b: Tensor, atom: Atom, backend: BackendLike | None) -> Te
     return gemm(in_turn(a, (1, 0, 0)), in_turn(b.mT, (0, 1, 0)).mT, atom=atom, backend=backend, rounding="nearest_away")
 
 
+class Choice(NamedTuple):
+    """The kernel for a product."""
+
+    atom: Atom
+    schedule: Schedule
+    origin: Origin
+    key: str  # in the profile, if there is one
+
+
 class Engine:
     def __init__(
         self,
@@ -88,6 +98,7 @@ class Engine:
         self.other_operators = True  # whether those besides products give the GPU's bits on CPU tensors
         self.attention_kernel: str | None = None  # in place of the one that PyTorch would pick
         self._atoms: dict[tuple[Any, ...], Atom] = {}
+        self._kernels: dict[tuple[Any, ...], Choice] = {}
         self._lock, self._thread = threading.Lock(), threading.get_ident()
 
     def allows_tf32(self) -> bool:
@@ -134,15 +145,30 @@ class Engine:
 
     def multiply(self, operator: str, product: Product) -> Tensor:
         """As the vendor's BLAS computes it under PyTorch's switches."""
-        return self.apply_kernel(operator, product, *self.kernel_of(operator, product))
+        return self.apply_kernel(operator, product, self.kernel_of(operator, product))
 
-    def kernel_of(self, operator: str, product: Product) -> tuple[Atom, Schedule, Origin]:
+    def kernel_of(self, operator: str, product: Product) -> Choice:
+        """A call like an earlier one is not planned again."""
+        key = operator, product.signature, self._switches(product.operands["a"].dtype), catalog.generation()
+        if (kernel := self._kernels.get(key)) is None:
+            if len(self._kernels) >= _MOST_PLANS:
+                self._kernels.clear()
+            kernel = self._kernels[key] = self._plan(operator, product)
+        return kernel
+
+    def _switches(self, dtype: Any) -> Any:
+        """All of the process's settings that `usual_kernel` reads for such factors."""
+        if dtype is torch.float16:
+            return _allows_f16_accumulation(), self.arch.name == "gfx90a" and _rocblas_uses_bf16()
+        return dtype is torch.float32 and self.allows_tf32()
+
+    def _plan(self, operator: str, product: Product) -> Choice:
         atom, schedule, is_measured = self.usual_kernel(operator, product)
-        key = self.profile and product.key(operator, f"{atom.types[1]}*{atom.types[2]}+{atom.types[0]}")
+        key = product.key(operator, f"{atom.types[1]}*{atom.types[2]}+{atom.types[0]}").lower() if self.profile else ""
         if not key or (kernel := self.kernel_for(key, partial(self.find_kernel, product, atom, schedule))) is None:
-            return atom, schedule, self.default_origin(is_measured)
+            return Choice(atom, schedule, self.default_origin(is_measured), key)
         chosen = catalog.get_atom(kernel["atom"], self.arch) if "atom" in kernel else scalar_atom(self.arch.name)
-        return chosen, schedule_of(kernel), "given" if self.schedule.options else "captured"
+        return Choice(chosen, schedule_of(kernel), "given" if self.schedule.options else "captured", key)
 
     def find_kernel(self, product: Product, atom: Atom, schedule: Schedule) -> Kernel | None:
         """Only a capture has a real GPU to ask."""
@@ -178,11 +204,12 @@ class Engine:
             catalog.get_graded("schedules", name).evidence.get(self.arch.name) == "measured",
         )
 
-    def apply_kernel(self, operator: str, product: Product, atom: Atom, schedule: Schedule, origin: Origin) -> Tensor:
+    def apply_kernel(self, operator: str, product: Product, choice: Choice) -> Tensor:
+        atom, schedule, origin, _ = choice
         options = {name: x for name, x in product.options.items() if name != "type"}
-        a, b, others = product.operands["a"], product.operands["b"], list(product.operands.items())[2:]
-        d = self.apply(operator, atom, a, b, schedule, origin, out_type=product.out_type, **dict(others), **options)
-        return d.to(product.out_dtype)
+        options |= product.operands
+        d = self.apply(operator, atom, schedule=schedule, origin=origin, out_type=product.out_type, **options)
+        return d if d.dtype is product.out_dtype else d.to(product.out_dtype)
 
     def fused_multiply(self, a: Tensor, b: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         """How a fused attention kernel multiplies such factors. It is compiled ahead, so no switch reaches it."""

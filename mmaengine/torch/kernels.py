@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import torch
 
-from .dispatch import WHOLE, current_emulation, passed_over, running
+from .dispatch import WHOLE, current_emulation, passing_over, running
 from .engine import Engine
 from .operators import multiplying_operators
 
@@ -56,5 +56,4 @@ class Kernels:
                 return mode.run(operator, args, kwargs)
             for engine in filter(None, list(self._engines)):
                 engine.note_gap(operator.overloadpacket.__name__, "its thread was not started within the block")
-        with passed_over():
-            return operator.redispatch(keys & _LATER_KEYS, *args, **kwargs)
+        return passing_over(operator.redispatch, keys & _LATER_KEYS, *args, **kwargs)

@@ -31,23 +31,16 @@ def _suggests_products(name: str) -> bool:
     return any(map(_PRODUCT_WORDS.fullmatch, words)) and not any(map(_OTHER_WORDS.fullmatch, words))
 
 
-@cache
 def hides_products(operator: Any) -> bool:
     """Whether its kernel multiplies by itself, or through a library such as LAPACK or cuDNN."""
     return _suggests_products(operator.overloadpacket.__name__)
 
 
-@cache
 def is_composite(operator: Any) -> bool:
     """Whether it is only a name for other operators. Autograd takes those apart, but inference mode skips autograd."""
     name, has_kernel = operator.name(), torch._C._dispatch_has_kernel_for_dispatch_key
     kernels = torch._C._dispatch_has_kernel(name) and [has_kernel(name, key) for key in (COMPOSITE, "CPU", "CUDA")]
     return kernels == [True, False, False]
-
-
-@cache
-def is_plain(operator: Any) -> bool:
-    return not (is_composite(operator) or is_product(operator) or hides_products(operator))
 
 
 @cache

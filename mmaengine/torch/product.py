@@ -1,6 +1,7 @@
 """One matrix product as a library is asked for it."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -32,29 +33,42 @@ class Product(NamedTuple):
     def out_type(self) -> str | None:
         return type_name(self.out_dtype) if self.out_dtype.is_floating_point else None
 
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        """All but the values: what `key` and the choice of an atom depend on."""
+        operands = [(role, x.dtype, x.shape, x.stride()) for role, x in self.operands.items()]
+        options = self.options.get("type"), self.options.get("beta"), self.fast_accumulation, self._reduces_widely()
+        return self.operands["a"].device, self.out_dtype, options, *operands
+
+    def _reduces_widely(self) -> bool:
+        switch = _REDUCTION_SWITCHES.get(self.operands["a"].dtype)
+        return bool(switch and not getattr(torch.backends.cuda.matmul, switch))
+
     def key(self, operator: str, type: str) -> str:
         """All that a library chooses its kernel by. `type` is what it takes the factors as."""
         words = [f"{role}={describe(x)}" for role, x in self.operands.items()]
         words += [f"{name}={x:g}" for name, x in self.options.items() if name == "beta" and x != 1]
-        switch = _REDUCTION_SWITCHES.get(self.operands["a"].dtype)
-        words += ["wide-reduction"] if switch and not getattr(torch.backends.cuda.matmul, switch) else []
+        words += ["wide-reduction"] if self._reduces_widely() else []
         words += [] if self.fast_accumulation else ["promoted"]
         return " ".join([operator, type, *words, f"d={type_name(self.out_dtype)}"])
 
     def sample(self, entry: int, rows: Tensor, columns: Tensor) -> "Product":
-        """Those outputs of one matrix."""
+        """Those outputs of one matrix, from copies of its operands."""
         a, b = self.operands["a"], self.operands["b"]
         picks, extents, operands = {"m": rows, "n": columns}, {"m": a.shape[-2], "n": b.shape[-1]}, {}
-        for role, tensor in self.operands.items():
-            x = torch.atleast_2d(tensor[entry % len(tensor)] if tensor.dim() > 2 else tensor)
+        for role, x in self.operands.items():
+            if x.dim() != 2:
+                x = x[entry % len(x)] if x.dim() > 2 else x.reshape(1, -1)
             codes = x.view(torch.uint8) if x.itemsize == 1 else x  # not every build can index fp8
             for at, axis in enumerate(ROLES[role].axes):
                 if axis != "k":
-                    codes = codes.index_select(at, picks[axis] // block_length(extents[axis], x.shape[at], role, axis))
-            operands[role] = codes.view(x.dtype)
+                    block = block_length(extents[axis], x.shape[at], role, axis)
+                    codes = codes.index_select(at, picks[axis] if block == 1 else picks[axis] // block)
+            operands[role] = codes.view(x.dtype) if x.itemsize == 1 else codes
         return self._replace(operands=operands)
 
 
+@cache
 def type_name(dtype: Any) -> str:
     name = str(dtype).removeprefix("torch.")
     return catalog.get_format(name).name if dtype.is_floating_point else name

@@ -18,8 +18,8 @@ Multiply = Callable[..., Tensor]
 
 def _as_matrices(ranks: tuple[int, int], a: Tensor, b: Tensor) -> dict[str, Tensor]:
     require((a.dim(), b.dim()) == ranks and a.device == b.device)
-    a, b = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
-    require(a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2])
+    a, b = a[None] if ranks[0] == 1 else a, b[:, None] if ranks[1] == 1 else b
+    require(a.shape[-1] == b.shape[-2] and (ranks[0] < 3 or len(a) == len(b)))
     return {"a": a, "b": b}
 
 
@@ -36,7 +36,8 @@ def _product(ranks: tuple[int, int], engine: Engine, name: str, a: Tensor, b: Te
         )
 
     product = Product(_as_matrices(ranks, a, b), (*out_dtype, a.dtype)[0], {}, again=again)
-    return engine.multiply(name, product).reshape(_result_shape(a, b))
+    d = engine.multiply(name, product)
+    return d if ranks[1] > 1 else d.reshape(_result_shape(a, b))
 
 
 def _added(

@@ -6,7 +6,7 @@ PyTorch's own kernel runs first, so it checks the arguments and lays out the res
 import re
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,65 +40,81 @@ _UNDESCRIBED = re.compile(
 FUSED_ON_CUDA = (torch.ops.aten.rms_norm.default, torch.ops.aten.softmax.int, torch.ops.aten.log_softmax.int)
 
 
-@cache
-def _name_of(operator: Any) -> str:
-    return operator.overloadpacket.__name__.removesuffix("_")
-
-
-@cache
-def is_known(operator: Any) -> bool:
-    name = _name_of(operator)
-    return operator.namespace == "aten" and bool(name in _KERNELS or _UNDESCRIBED.fullmatch(name))
-
-
 def _is_ordinary(x: Tensor) -> bool:
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(x) or torch._is_functional_tensor(x)
     is_subclass = type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     return x.is_cpu and x.layout == torch.strided and not (x.is_nested or is_wrapped or is_subclass)
 
 
-def _rounds_alike(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether the devices do the same: call the same operators, or make one IEEE operation on the same numbers."""
-    if name in ("softmax", "log_softmax"):
-        return args[0].dtype != torch.float16 or args[2:] != (torch.float32,)
-    if name not in pointwise.ARITHMETIC or kwargs.get("alpha", 1) != 1 or len(args) > 2:
-        return False
-    if kwargs.get("rounding_mode"):
-        return True
-    if name == "div" and not isinstance(args[1], torch.Tensor):
-        return False
-    types = {getattr(x, "dtype", None) for x in args}
-    return len(types) == 1 or types == {None, torch.float32}
+class KnownOperator(NamedTuple):
+    name: str
+    is_mutable: bool
+
+    def may_differ(self, engine: Engine, args: Any, kwargs: dict[str, Any]) -> bool:
+        if not engine.other_operators or self._rounds_alike(args, kwargs):
+            return False
+        return all(_is_ordinary(x) for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor))
+
+    def _rounds_alike(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether the devices call the same operators, or make one IEEE operation on the same numbers."""
+        if self.name not in pointwise.ARITHMETIC:
+            is_fused = self.name in ("softmax", "log_softmax")
+            return is_fused and (args[0].dtype != torch.float16 or args[2:] != (torch.float32,))
+        if len(args) > 2 or kwargs.get("alpha", 1) != 1:
+            return False
+        if kwargs.get("rounding_mode"):
+            return True
+        first, second = getattr(args[0], "dtype", None), getattr(args[1], "dtype", None)
+        if self.name == "div" and second is None:
+            return False
+        return first is second or {first, second} == {None, torch.float32}
+
+    def as_on_the_gpu(self, engine: Engine, usual: Callable[[], Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """The result, which `usual` computes in the CPU's way."""
+        name, is_nvidia = self.name, engine.arch.vendor == "nvidia"
+        if not (is_nvidia and name in _KERNELS):
+            if any(getattr(x, "dtype", None) in TYPES for x in (*args, *kwargs.values())):
+                engine.note_other(
+                    name, "CUDA's kernel is not described" if is_nvidia else "only NVIDIA's kernels are known"
+                )
+            return usual()
+        if self.is_mutable:
+            args = _spared(kwargs.get("out", args[0]), args)
+        result = usual()
+        first = result[0] if isinstance(result, tuple) else result
+        dtype = _common_type(name, args) if name in _POINTWISE and self.is_mutable else first.dtype
+        if dtype not in TYPES or any(x.numel() == 0 for x in args[:2] if isinstance(x, torch.Tensor)):
+            return result
+        options = {key: x for key, x in kwargs.items() if not isinstance(x, torch.Tensor)}  # not the outputs
+        try:
+            with (
+                torch._C._DisableTorchDispatch(),
+                torch._C._AutoDispatchBelowADInplaceOrView(),
+                np.errstate(all="ignore"),
+            ):
+                values = _KERNELS[name](dtype, *args, **options)
+                first.copy_(values if values.shape == first.shape else values.reshape(first.shape))
+        except UnknownKernelError as error:
+            engine.note_other(name, str(error))
+        else:
+            engine.note_other(name, None)
+        return result
+
+
+@cache
+def known_operator(operator: Any) -> KnownOperator | None:
+    name = operator.overloadpacket.__name__.removesuffix("_")
+    is_known = operator.namespace == "aten" and (name in _KERNELS or _UNDESCRIBED.fullmatch(name))
+    return KnownOperator(name, operator._schema.is_mutable) if is_known else None
 
 
 def as_on_the_gpu(engine: Engine, operator: Any, usual: Callable[[], Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """A known operator's result, which `usual` computes in the CPU's way."""
-    name, is_nvidia = _name_of(operator), engine.arch.vendor == "nvidia"
-    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
-    if not engine.other_operators or _rounds_alike(name, args, kwargs) or not all(map(_is_ordinary, tensors)):
-        return usual()
-    if not (is_nvidia and name in _KERNELS):
-        if any(x.dtype in TYPES for x in tensors):
-            engine.note_other(
-                name, "CUDA's kernel is not described" if is_nvidia else "only NVIDIA's kernels are known"
-            )
-        return usual()
-    if operator._schema.is_mutable:
-        args = _spared(kwargs.get("out", args[0]), args)
-    result = usual()
-    first = result[0] if isinstance(result, tuple) else result
-    dtype = _common_type(name, args) if name in _POINTWISE else first.dtype
-    if dtype not in TYPES or any(x.numel() == 0 for x in args[:2] if isinstance(x, torch.Tensor)):
-        return result
-    options = {key: value for key, value in kwargs.items() if not isinstance(value, torch.Tensor)}  # not the outputs
-    try:
-        with torch._C._DisableTorchDispatch(), torch._C._AutoDispatchBelowADInplaceOrView(), np.errstate(all="ignore"):
-            first.copy_(_KERNELS[name](dtype, *args, **options).reshape(first.shape))
-    except UnknownKernelError as error:
-        engine.note_other(name, str(error))
-    else:
-        engine.note_other(name, None)
-    return result
+    known = known_operator(operator)
+    return (
+        known.as_on_the_gpu(engine, usual, args, kwargs)
+        if known and known.may_differ(engine, args, kwargs)
+        else usual()
+    )
 
 
 def _common_type(name: str, args: Any) -> Any:

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch._prims_common import suggest_memory_format
 
-from ...numerics import libdevice
+from ...numerics import Values, fused_multiply_add, libdevice
 from ..report import Tensor
 from .threads import across_block, steps_of
-from .values import Array, UnknownKernelError, evaluate, fused, narrowed, widened
+from .values import Array, UnknownKernelError, computed, evaluate, fused, multiply_add, widened
 
 _THREADS, _RUN = 128, 4
 
@@ -55,9 +55,19 @@ def layer_norm(dtype: Any, x: Tensor, shape: list[int], weight: Tensor, bias: Te
         raise UnknownKernelError("it has a bias but no weight")
     rows = _rows(x, shape, weight, bias)
     mean, variance = _moments(rows)
-    normal = (rows - mean) * _inverse_root(variance, eps)
-    scale = np.float32(1) if weight is None else widened(weight).reshape(-1)
-    return narrowed(normal * scale if bias is None else fused(normal, scale, widened(bias).reshape(-1)), dtype)
+    scale = np.float32(1) if weight is None else weight.reshape(-1)
+    operands = rows, mean, _inverse_root(variance, eps), scale
+    return (
+        computed(_scaled, dtype, *operands) if bias is None else computed(_shifted, dtype, *operands, bias.reshape(-1))
+    )
+
+
+def _scaled(unit: Any, x: Values, centre: Values, first: Values, second: Values) -> Values:
+    return (x - centre) * first * second
+
+
+def _shifted(unit: Any, x: Values, centre: Values, first: Values, second: Values, shift: Values) -> Values:
+    return fused_multiply_add((x - centre) * first, second, shift)
 
 
 def rms_norm(dtype: Any, x: Tensor, shape: list[int], weight: Tensor = None, eps: float | None = None) -> Tensor:
@@ -68,8 +78,10 @@ def rms_norm(dtype: Any, x: Tensor, shape: list[int], weight: Tensor = None, eps
     for values in steps_of(rows, _THREADS, _RUN):
         squares = fused(values, values, squares)
     mean_square = across_block(squares)[:, None] / np.float32(rows.shape[1])
-    result = rows * _inverse_root(mean_square, 2.0**-23 if eps is None else eps)
-    return narrowed(result if weight is None else result * widened(weight).reshape(-1), dtype)
+    inverse = _inverse_root(mean_square, 2.0**-23 if eps is None else eps)
+    return computed(
+        _scaled, dtype, rows, np.float32(0), inverse, np.float32(1) if weight is None else weight.reshape(-1)
+    )
 
 
 def batch_norm(
@@ -93,5 +105,5 @@ def batch_norm(
     inverse = _inverse_root(by_channel(variance), eps)
     is_cudnns = weight is not None and bias is not None and weight.dtype == torch.float32 and dtype != torch.bfloat16
     if is_cudnns and suggest_memory_format(x) != torch.contiguous_format:
-        return narrowed(fused(widened(x), scale * inverse, fused(-centre * scale, inverse, shift)), dtype)
-    return narrowed(fused(scale * (widened(x) - centre), inverse, shift), dtype)
+        return computed(multiply_add, dtype, x, scale * inverse, fused(-centre * scale, inverse, shift))
+    return computed(_shifted, dtype, x, centre, scale, inverse, shift)

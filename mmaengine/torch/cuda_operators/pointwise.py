@@ -9,7 +9,7 @@ import torch
 
 from ...numerics import SpecialUnit, Values, libdevice
 from ..report import Tensor
-from .values import Array, Formula, as_tensor, evaluate, fused, narrowed, widened
+from .values import Array, Formula, as_tensor, codes_of, computed, multiply_add, narrowed, over, times, widened
 
 
 def _sigmoid(unit: SpecialUnit, x: Values) -> Values:
@@ -32,15 +32,13 @@ def _gelu_by_tanh(unit: SpecialUnit, x: Values) -> Values:
 @cache
 def _table(formula: Formula, dtype: Any) -> Array:
     """The result's code for each code of a 16-bit type."""
-    results = evaluate(formula, widened(as_tensor(np.arange(1 << 16, dtype=np.uint16), dtype)))
-    return narrowed(results, dtype).view(torch.int16).numpy()
+    return codes_of(computed(formula, dtype, as_tensor(np.arange(1 << 16, dtype=np.uint16), dtype)))
 
 
 def unary(formula: Formula, dtype: Any, x: Tensor) -> Tensor:
     if dtype == torch.float32:
-        return narrowed(evaluate(formula, widened(x)), dtype)
-    codes = np.from_dlpack(x.detach().to(dtype).view(torch.int16)).view(np.uint16)
-    return as_tensor(np.asarray(_table(formula, dtype).take(codes)), dtype)
+        return computed(formula, dtype, _operand(dtype, x))
+    return as_tensor(np.asarray(_table(formula, dtype).take(codes_of(_operand(dtype, x)))), dtype)
 
 
 def gelu(dtype: Any, x: Tensor, approximate: str = "none") -> Tensor:
@@ -53,12 +51,18 @@ def sqrt(dtype: Any, x: Tensor) -> Tensor:
 
 def _operand(dtype: Any, x: Any) -> Any:
     """A number goes straight to float32. A tensor, even of one element, is taken to be on the GPU."""
-    return widened(x.to(dtype)) if isinstance(x, torch.Tensor) else np.float32(x)
+    if not isinstance(x, torch.Tensor):
+        return np.float32(x)
+    return x if x.dtype is dtype else x.to(dtype)
+
+
+def _plus(unit: SpecialUnit, a: Values, b: Values) -> Values:
+    return a + b
 
 
 def add(dtype: Any, a: Any, b: Any, alpha: float = 1) -> Tensor:
     a, b = _operand(dtype, a), _operand(dtype, b)
-    return narrowed(a + b if alpha == 1 else fused(np.float32(alpha), b, a), dtype)
+    return computed(_plus, dtype, a, b) if alpha == 1 else computed(multiply_add, dtype, np.float32(alpha), b, a)
 
 
 def subtract(dtype: Any, a: Any, b: Any, alpha: float = 1) -> Tensor:
@@ -70,28 +74,34 @@ def subtract_from(dtype: Any, a: Any, b: Any, alpha: float = 1) -> Tensor:
 
 
 def multiply(dtype: Any, a: Any, b: Any) -> Tensor:
-    return narrowed(_operand(dtype, a) * _operand(dtype, b), dtype)
+    return computed(times, dtype, _operand(dtype, a), _operand(dtype, b))
 
 
 def divide(dtype: Any, a: Any, b: Any, rounding_mode: None = None) -> Tensor:
     if isinstance(b, torch.Tensor):
-        return narrowed(_operand(dtype, a) / _operand(dtype, b), dtype)
+        return computed(over, dtype, _operand(dtype, a), _operand(dtype, b))
     return multiply(dtype, a, 1 / np.float64(b))
+
+
+def _square(unit: SpecialUnit, x: Values) -> Values:
+    return x * x
 
 
 def power(dtype: Any, base: Any, exponent: Any) -> Tensor:
     if not isinstance(exponent, torch.Tensor):
-        base = base.to(dtype)
+        base = _operand(dtype, base)
+        if exponent == 2:
+            return computed(_square, dtype, base)
         if exponent == 1:
             return base
         if exponent in _ROOTS:
             return _ROOTS[exponent](dtype, base)
         exponent = torch.tensor(exponent, dtype=dtype, device="cpu")
         if (whole := exponent.item()) in (2, 3, -2):
-            square = multiply(dtype, base, base)
+            square = computed(_square, dtype, base)
             return square if whole == 2 else multiply(dtype, square, base) if whole == 3 else divide(dtype, 1, square)
     base = torch.as_tensor(base, dtype=dtype, device="cpu")
-    return narrowed(evaluate(libdevice.power, _operand(dtype, base), _operand(dtype, exponent)), dtype)
+    return computed(libdevice.power, dtype, _operand(dtype, base), _operand(dtype, exponent))
 
 
 _ROOTS: dict[float, Callable[..., Tensor]] = {

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...numerics import libdevice
+from ...numerics import SpecialUnit, Values, libdevice
 from ..report import Tensor
 from .threads import WARP, across_block, by_halves, in_order, misalignments, power_of_two_below, steps_of
-from .values import Array, evaluate, narrowed, widened
+from .values import Array, computed, evaluate, over, widened
 
 _BLOCK = 1024
 _LONGEST_IN_REGISTERS = 9 * _BLOCK
@@ -44,16 +44,27 @@ def _along_columns(rows: Array, columns: int) -> Array:
     return by_halves(in_order(steps_of(rows, threads)))
 
 
+def _term(unit: SpecialUnit, x: Values, peak: Values) -> Values:
+    return libdevice.exp(unit, x - peak)
+
+
+def _logarithm(unit: SpecialUnit, x: Values, peak: Values, of_sum: Values) -> Values:
+    return x - peak - of_sum
+
+
 def softmax(is_log: bool, result_type: Any, x: Tensor, dim: int, widens: bool = False) -> Tensor:
     """With `widens`, the kernel reads f16 and writes float32."""
     x = x.reshape(1) if x.dim() == 0 else x
     values = np.moveaxis(widened(x), dim, -1)
     rows = values.reshape(-1, values.shape[-1])
-    rows = rows - rows.max(1, keepdims=True)
-    terms, columns = evaluate(libdevice.exp, rows), math.prod(x.shape[dim % x.dim() + 1 :])
-    sums = _along_rows(terms, x, widens) if columns == 1 else _along_columns(terms, columns)
-    result = rows - evaluate(libdevice.log, sums)[:, None] if is_log else terms / sums[:, None]
-    return narrowed(result.reshape(values.shape), result_type).movedim(-1, dim)
+    peaks = rows.max(1, keepdims=True)
+    terms, columns = evaluate(_term, rows, peaks), math.prod(x.shape[dim % x.dim() + 1 :])
+    sums = (_along_rows(terms, x, widens) if columns == 1 else _along_columns(terms, columns))[:, None]
+    if is_log:
+        result = computed(_logarithm, result_type, rows, peaks, evaluate(libdevice.log, sums))
+    else:
+        result = computed(over, result_type, terms, sums)
+    return result.reshape(values.shape).movedim(-1, dim)
 
 
 def safe_softmax(result_type: Any, x: Tensor, dim: int, dtype: Any = None) -> Tensor:

@@ -10,7 +10,7 @@ from .values import Array
 WARP = 32
 
 
-def dealt(rows: Array, threads: int, run: int = 1) -> Array:
+def _dealt(rows: Array, threads: int, run: int = 1) -> Array:
     """(rows, turns, threads, run): the threads take runs of elements in turn. Zeros fill the last turn."""
     turns = ceil_div(rows.shape[1], threads * run)
     if rows.shape[1] != turns * threads * run:
@@ -22,7 +22,7 @@ def dealt(rows: Array, threads: int, run: int = 1) -> Array:
 
 def steps_of(rows: Array, threads: int, run: int = 1) -> list[Array]:
     """What each thread reads next, as arrays of (rows, threads)."""
-    turns = dealt(rows, threads, run)
+    turns = _dealt(rows, threads, run)
     return [turns[:, turn, :, place] for turn in range(turns.shape[1]) for place in range(run)]
 
 

@@ -1,13 +1,13 @@
 """From CPU tensors to float32 arrays and back, and formulas on those that every processor computes alike."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
-from ...numerics import F32, Store, Values, bits_of, canonical, fused_multiply_add
+from ...numerics import F32, Cast, Store, Values, canonical, decode, fused_multiply_add
 from ...runtime import HOST
 from ...spec.catalog import get_format
 from ...spec.special_unit import special_unit
@@ -17,53 +17,78 @@ Array = np.ndarray[Any, Any]
 Formula = Callable[..., Values]  # takes the special function unit, then float32 values
 
 TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+_CODES = {2: torch.uint16, 4: torch.uint32}
 
 
 class UnknownKernelError(Exception):
     """What CUDA does with such arguments is not described here."""
 
 
-def widened(tensor: Tensor) -> Array:
+def _array_of(tensor: Tensor) -> Array:
     """Through DLPack, since `numpy()` would forbid resizing the tensor's storage ever after."""
-    return np.from_dlpack(tensor.detach().float())
+    return np.from_dlpack(tensor.detach().resolve_neg())
 
 
-@dataclass(frozen=True)
-class _Narrow:
-    target: Any
-
-    def __call__(self, values: Values) -> tuple[Values, Values]:
-        word = canonical(values).view(np.uint32)
-        return (word, word != word) if self.target == F32 else Store(F32, self.target)(word)
+def widened(tensor: Tensor) -> Array:
+    return _array_of(tensor.float())
 
 
-def narrowed(values: Array, dtype: Any) -> Tensor:
-    """Rounded to nearest even, with CUDA's NaN."""
-    return as_tensor(HOST.apply(_Narrow(get_format(TYPES[dtype])), np.asarray(values))[0], dtype)
+def codes_of(tensor: Tensor) -> Array:
+    return _array_of(tensor.resolve_neg().view(_CODES[tensor.itemsize]))
 
 
 def as_tensor(codes: Array, dtype: Any) -> Tensor:
-    return torch.from_numpy(codes.view(f"i{codes.itemsize}")).view(dtype)
+    return torch.from_numpy(codes).view(dtype)
 
 
-@dataclass(frozen=True)
-class _Evaluate:
-    formula: Formula
+@cache
+def _cast(formula: Formula, dtype: Any, *sources: Any) -> Cast:
+    unit, target = special_unit(), get_format(TYPES[dtype])
+    formats = [None if source is None else get_format(TYPES[source]) for source in sources]
 
-    def __call__(self, *values: Values) -> tuple[Values, Values]:
-        word = bits_of(self.formula(special_unit(), *values))
-        return word, word != word
+    def cast(*operands: Values) -> tuple[Values, Values]:
+        values = (x if fmt is None else decode(fmt, x) for fmt, x in zip(formats, operands, strict=True))
+        word = canonical(formula(unit, *values)).view(np.uint32)
+        return (word, word != word) if target == F32 else Store(F32, target)(word)
+
+    return cast
+
+
+def _codes(formula: Formula, dtype: Any, operands: Sequence[Any]) -> Array:
+    sources = [x.dtype if isinstance(x, torch.Tensor) else None for x in operands]
+    arrays = [x if source is None else codes_of(x) for x, source in zip(operands, sources, strict=True)]
+    return HOST.apply(_cast(formula, dtype, *sources), *np.broadcast_arrays(*arrays))[0]
+
+
+def computed(formula: Formula, dtype: Any, *operands: Any) -> Tensor:
+    """In one pass, and rounded to nearest even, with CUDA's NaN. Tensors and float32 arrays broadcast together."""
+    return as_tensor(_codes(formula, dtype, operands), dtype)
 
 
 def evaluate(formula: Formula, *operands: Any) -> Array:
-    """The operands are float32, and broadcast."""
-    return HOST.apply(_Evaluate(formula), *np.broadcast_arrays(*operands))[0].view(np.float32)
+    return _codes(formula, torch.float32, operands).view(np.float32)
 
 
-def _fused(unit: Any, a: Values, b: Values, c: Values) -> Values:
+def _same(unit: Any, x: Values) -> Values:
+    return x
+
+
+def narrowed(values: Array, dtype: Any) -> Tensor:
+    return computed(_same, dtype, values)
+
+
+def times(unit: Any, a: Values, b: Values) -> Values:
+    return a * b
+
+
+def over(unit: Any, a: Values, b: Values) -> Values:
+    return a / b
+
+
+def multiply_add(unit: Any, a: Values, b: Values, c: Values) -> Values:
     return fused_multiply_add(a, b, c)
 
 
 def fused(a: Any, b: Any, c: Any) -> Array:
     """a * b + c, rounded once."""
-    return evaluate(_fused, a, b, c)
+    return evaluate(multiply_add, a, b, c)
