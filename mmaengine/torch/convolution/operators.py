@@ -16,9 +16,9 @@ from ..engine import Engine, NotCoveredError
 from ..product import type_name
 from ..profile import Kernel
 from ..report import Origin, Tensor
-from .order import ConvolutionOrder, layout_of, usual_order
+from .order import ConvolutionOrder, usual_order
 from .search import find_order
-from .unfolding import Correlate, Geometry, correlate, filter_gradient, transposed
+from .unfolding import Correlate, Geometry, correlate, filter_gradient, layout_of, transposed
 
 aten = torch.ops.aten
 
@@ -130,6 +130,7 @@ def convolution(engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, *option
         if min(shape[2:]) < 1 or any(more >= max(steps) for more, *steps in zip(extra, stride, dilation, strict=False)):
             raise NotCoveredError("its padding leaves no result, or its output_padding is too large")
         result = transposed(_by_default_order(engine, "convolution", False), x, weight, geometry, shape[2:])
+        result = _laid_out(result, x, weight)
     else:
         (order, origin), start = _forward_order(engine, x, weight, bias, geometry), None
         if order.starts_from_bias and bias is not None:
@@ -137,7 +138,7 @@ def convolution(engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, *option
         result = _correlate(engine, "convolution", order, origin, x, weight, geometry, start)
     if bias is not None:
         result += bias.reshape(-1, *[1] * (x.dim() - 2))
-    return _laid_out(result, x, weight)
+    return result
 
 
 def convolution_backward(engine: Engine, gradient: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Any:

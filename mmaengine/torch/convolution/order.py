@@ -5,7 +5,6 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
-from torch._prims_common import suggest_memory_format
 
 from ...api import BackendLike, plan_gemm
 from ...isa import Atom
@@ -14,7 +13,7 @@ from ...spec import catalog
 from ...support import round_up, whole_number
 from ..profile import Kernel, schedule_of
 from ..report import Tensor
-from .unfolding import Blocks, Geometry
+from .unfolding import Blocks, Geometry, layout_of
 
 _LINE = 128  # the bytes of channels that cuDNN's kernels load at once
 _MOST_PADDING = 1024
@@ -66,12 +65,6 @@ class ConvolutionOrder:
         if self.atom:
             return catalog.get_atom(self.atom, arch)
         return plan_gemm(matrix, matrix, arch=arch, type=self.type, backend=backend)
-
-
-def layout_of(x: Tensor, weight: Tensor) -> Any:
-    """Channels come last if the input or the filter has them so."""
-    formats = {suggest_memory_format(x), suggest_memory_format(weight)} - {torch.contiguous_format}
-    return formats.pop() if formats else torch.contiguous_format
 
 
 def usual_order(arch: Any, x: Tensor, weight: Tensor, geometry: Geometry, type: str) -> ConvolutionOrder:

@@ -6,12 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._prims_common import suggest_memory_format
 from torch.nn.functional import pad
 
-from ...support import slices
+from ...runtime.drivers.native import thread_count
+from ...support import ceil_div, slices
 from ..report import Tensor
 
-_AT_ONCE = 1 << 24  # elements of the unfolded input
+# Elements of the unfolded input: what a core's cache holds, and what fills a GPU.
+_AT_ONCE_FOR_A_THREAD, _AT_ONCE = 1 << 19, 1 << 25
+_FEWEST_ROWS = 256  # that repay decoding the filters again
 
 
 class Geometry(NamedTuple):
@@ -36,19 +40,23 @@ class Unfolded:
 
     def __init__(self, x: Tensor, weight: Tensor, geometry: Geometry, blocks: Blocks) -> None:
         rank, block = x.dim() - 2, blocks.channels
-        sides = [side for side in reversed(geometry.padding) for _ in range(2)]
+        before, after = geometry.padding, list(geometry.padding)
         if more_taps := -weight.shape[-1] % blocks.taps:
             weight = pad(weight, (0, more_taps))
-            sides[1] += more_taps * geometry.dilation[-1]
-        x = pad(x, sides)
-        x = _in_blocks(x.movedim(1, -1).unflatten(-1, (geometry.groups, -1)), block).contiguous()
+            after[-1] += more_taps * geometry.dilation[-1]
+        x = _in_blocks(x.unflatten(1, (geometry.groups, -1)).transpose(0, 1), 2, block)
+        if any(after) or weight.shape[2:].numel() > 1:  # so that each row of a window is one run in memory
+            inside = [slice(side, side + extent) for side, extent in zip(before, x.shape[3:-1], strict=True)]
+            padded = x.new_zeros(*x.shape[:3], *(at.stop + side for at, side in zip(inside, after, strict=True)), block)
+            padded[(..., *inside, slice(None))] = x
+            x = padded
         for axis, taps in enumerate(weight.shape[2:]):
             spacing = geometry.dilation[axis]
-            x = x.unfold(1 + axis, (taps - 1) * spacing + 1, geometry.stride[axis])[..., ::spacing]
-        self.places = x.shape[: 1 + rank]  # the batch, then the output's extents
-        self._windows = x.movedim(rank + 3, -1)
-        filters = _in_blocks(weight.movedim(1, -1), block).movedim(-2, 1)
-        self.filters = filters.flatten(1).unflatten(0, (geometry.groups, -1)).mT
+            x = x.unfold(3 + axis, (taps - 1) * spacing + 1, geometry.stride[axis])[..., ::spacing]
+        # The groups, the places, the blocks, the taps, and a block's channels.
+        self.windows = x.movedim(3 + rank, -1).movedim(2, 2 + rank)
+        self.places = self.windows.shape[1 : 2 + rank]  # the batch, then the output's extents
+        self.filters = _in_blocks(weight, 1, block).reshape(geometry.groups, len(weight) // geometry.groups, -1).mT
 
     def rows(self, places: Tensor) -> Tensor:
         """For places numbered as in a flattened array."""
@@ -56,11 +64,22 @@ class Unfolded:
         for extent in reversed(self.places):
             indices.insert(0, places % extent)
             places = places // extent
-        return self._windows[tuple(indices)].flatten(2).transpose(0, 1)
+        return self.windows[(slice(None), *indices)].flatten(2)
 
 
-def _in_blocks(x: Tensor, block: int) -> Tensor:
-    return pad(x, (0, -x.shape[-1] % block)).unflatten(-1, (-1, block))
+def _in_blocks(x: Tensor, axis: int, block: int) -> Tensor:
+    """The axis counts blocks, and a new last one runs through each."""
+    if missing := -x.shape[axis] % block:
+        x = pad(x, (0, 0) * (x.dim() - 1 - axis) + (0, missing))
+    return x.unflatten(axis, (-1, block)).movedim(axis + 1, -1)
+
+
+def _boxes(extents: Sequence[int], most: int) -> list[tuple[slice, ...]]:
+    """Nearly equal boxes of at most so many places."""
+    first, *others = extents
+    if (inner := math.prod(others)) > most:
+        return [(at, *box) for at in slices(first, 1) for box in _boxes(others, most)]
+    return [(at,) for at in slices(first, ceil_div(first, ceil_div(first, most // inner)))]
 
 
 Multiply = Callable[[Tensor, Tensor], Tensor]
@@ -68,14 +87,24 @@ Correlate = Callable[[Tensor, Tensor, Geometry], Tensor]
 
 
 def correlate(multiply: Multiply, blocks: Blocks, x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """What PyTorch calls a convolution."""
+    """What PyTorch calls a convolution, laid out as it would be."""
     unfolded = Unfolded(x, weight, geometry, blocks)
     groups, k, outputs = unfolded.filters.shape
-    result = x.new_empty(math.prod(unfolded.places), groups, outputs)
-    for part in slices(len(result), max(_AT_ONCE // (groups * max(k, outputs)), 1)):
-        rows = unfolded.rows(torch.arange(part.start, part.stop, device=x.device))
-        result[part] = multiply(rows, unfolded.filters).transpose(0, 1)
-    return result.reshape(*unfolded.places, -1).movedim(-1, 1)
+    shape = (len(x), len(weight), *unfolded.places[1:])
+    result = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout_of(x, weight))
+    by_group = result.unflatten(1, (groups, -1)).transpose(0, 1).movedim(2, -1)
+    row = groups * max(k, outputs)
+    in_cache = max(_AT_ONCE_FOR_A_THREAD * thread_count(), _FEWEST_ROWS * row) if x.is_cpu else _AT_ONCE
+    for box in _boxes(unfolded.places, max(min(in_cache, _AT_ONCE) // row, 1)):
+        rows, part = unfolded.windows[(slice(None), *box)], by_group[(slice(None), *box)]
+        part.copy_(multiply(rows.reshape(groups, -1, k), unfolded.filters).view(part.shape))
+    return result
+
+
+def layout_of(x: Tensor, weight: Tensor) -> Any:
+    """Channels come last if the input or the filter has them so."""
+    formats = {suggest_memory_format(x), suggest_memory_format(weight)} - {torch.contiguous_format}
+    return formats.pop() if formats else torch.contiguous_format
 
 
 def transposed(correlate: Correlate, x: Tensor, weight: Tensor, geometry: Geometry, extents: Sequence[int]) -> Tensor:
