@@ -95,8 +95,10 @@ class Auditor(Engine):
         finally:
             call.result = None
 
+    def will_run(self, key: str) -> None:
+        self._call.key = key
+
     def kernel_for(self, key: str, find: Callable[[], Kernel | None]) -> Kernel | None:
-        self._call.key = key = key.lower()  # as a profile's keys are read
         if key not in self.kernels:
             self.kernels[key] = find()
         return self.kernels[key]

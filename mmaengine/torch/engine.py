@@ -98,7 +98,7 @@ class Engine:
         self.other_operators = True  # whether those besides products give the GPU's bits on CPU tensors
         self.attention_kernel: str | None = None  # in place of the one that PyTorch would pick
         self._atoms: dict[tuple[Any, ...], Atom] = {}
-        self._kernels: dict[tuple[Any, ...], Choice] = {}
+        self._plans: dict[tuple[Any, ...], Any] = {}
         self._lock, self._thread = threading.Lock(), threading.get_ident()
 
     def allows_tf32(self) -> bool:
@@ -133,12 +133,15 @@ class Engine:
         """The profile's. In a capture, `find` asks the real GPU for it."""
         if self.profile is None:
             return None
-        if (kernel := self.profile.kernels.get(key := key.lower())) is None:
+        if (kernel := self.profile.kernels.get(key)) is None:
             captured = key in self.profile.kernels
             self.report.not_in_profile[key] = (
                 "no known order gave the GPU's bits" if captured else "it was not captured"
             )
         return kernel
+
+    def will_run(self, key: str) -> None:
+        """Told of each call's key in the profile, or of "" where there is none."""
 
     def default_origin(self, is_measured: bool) -> Origin:
         return "given" if self.schedule.options else "measured default" if is_measured else "assumed"
@@ -148,13 +151,16 @@ class Engine:
         return self.apply_kernel(operator, product, self.kernel_of(operator, product))
 
     def kernel_of(self, operator: str, product: Product) -> Choice:
-        """A call like an earlier one is not planned again."""
-        key = operator, product.signature, self._switches(product.operands["a"].dtype), catalog.generation()
-        if (kernel := self._kernels.get(key)) is None:
-            if len(self._kernels) >= _MOST_PLANS:
-                self._kernels.clear()
-            kernel = self._kernels[key] = self._plan(operator, product)
-        return kernel
+        call = operator, product.signature, self._switches(product.operands["a"].dtype)
+        return self.planned(call, partial(self._plan, operator, product))
+
+    def planned(self, call: tuple[Any, ...], plan: Callable[[], Result]) -> Result:
+        """A call like an earlier one is not planned again. `call` is all that the plan depends on."""
+        if (found := self._plans.get(key := (call, catalog.generation()))) is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            found = self._plans[key] = plan()
+        return found
 
     def _switches(self, dtype: Any) -> Any:
         """All of the process's settings that `usual_kernel` reads for such factors."""

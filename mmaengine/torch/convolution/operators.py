@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ...api import gemm
 from ...errors import UnsupportedError
+from ...isa import Atom
 from ...runtime import Schedule
 from ..cuda_operators import as_on_the_gpu
 from ..engine import Engine, NotCoveredError
@@ -54,9 +55,20 @@ def _default_order(
     return order
 
 
-def _forward_order(
-    engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry
-) -> tuple[ConvolutionOrder, Origin]:
+class _Plan(NamedTuple):
+    order: ConvolutionOrder
+    origin: Origin
+    atom: Atom
+    schedule: Schedule
+    key: str  # in the profile, if there is one
+
+
+def _plan_of(engine: Engine, x: Tensor, order: ConvolutionOrder, origin: Origin, key: str = "") -> _Plan:
+    atom = order.atom_for(x.new_empty(1, 1), engine.arch.name, engine.backend)
+    return _Plan(order, origin, atom, replace(order.schedule.under(engine.order), out_type=type_name(x.dtype)), key)
+
+
+def _forward_plan(engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry) -> _Plan:
     usual, type = _default_order(engine, x, weight, geometry, False), _type_of(engine, x)
 
     def real(*tensors: Tensor) -> Tensor:
@@ -66,9 +78,12 @@ def _forward_order(
         found = find_order(real, x, weight, bias, geometry, engine.arch.name, usual, type)
         return None if found is None else found.kernel
 
-    if engine.profile and (kernel := engine.kernel_for(_key(x, weight, bias, geometry, type), find)) is not None:
-        return ConvolutionOrder.of(kernel, weight, type), "given" if engine.schedule.options else "captured"
-    return usual, engine.default_origin(engine.arch.name == "sm90" and type in ("f16", "bf16", "tf32"))
+    key = _key(x, weight, bias, geometry, type) if engine.profile else ""
+    if key and (kernel := engine.kernel_for(key, find)) is not None:
+        order = ConvolutionOrder.of(kernel, weight, type)
+        return _plan_of(engine, x, order, "given" if engine.schedule.options else "captured", key)
+    is_measured = engine.arch.name == "sm90" and type in ("f16", "bf16", "tf32")
+    return _plan_of(engine, x, usual, engine.default_origin(is_measured), key)
 
 
 def _key(x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry, type: str) -> str:
@@ -81,27 +96,18 @@ def _key(x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry, type: str)
 
 
 def _correlate(
-    engine: Engine,
-    name: str,
-    order: ConvolutionOrder,
-    origin: Origin,
-    x: Tensor,
-    weight: Tensor,
-    geometry: Geometry,
-    start: Tensor = None,
+    engine: Engine, name: str, plan: _Plan, x: Tensor, weight: Tensor, geometry: Geometry, start: Tensor = None
 ) -> Tensor:
-    atom = order.atom_for(x.new_empty(1, 1), engine.arch.name, engine.backend)
-    schedule = replace(order.schedule.under(engine.order), out_type=type_name(x.dtype))
-    multiply = partial(gemm, c=start, atom=atom, backend=engine.backend, schedule=schedule)
-    result = order.stored(correlate(multiply, order.blocks, x, weight, geometry))
-    engine.note(name, atom, result.numel() * weight[0].numel(), origin)
+    multiply = partial(gemm, c=start, atom=plan.atom, backend=engine.backend, schedule=plan.schedule)
+    result = plan.order.stored(correlate(multiply, plan.order.blocks, x, weight, geometry))
+    engine.note(name, plan.atom, result.numel() * weight.shape[1:].numel(), plan.origin)
     return result
 
 
 def _by_default_order(engine: Engine, name: str, is_backward: bool) -> Correlate:
     def compute(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
         order = _default_order(engine, x, weight, geometry, is_backward)
-        return _correlate(engine, name, order, engine.default_origin(False), x, weight, geometry)
+        return _correlate(engine, name, _plan_of(engine, x, order, engine.default_origin(False)), x, weight, geometry)
 
     return compute
 
@@ -124,7 +130,10 @@ def convolution(engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, *option
         raise UnsupportedError("torch.jit.trace cannot record a convolution within this block. Trace before it.")
     if x.numel() == 0 or weight.numel() == 0:
         return aten.convolution(x, weight, bias, *options)
-    shape = aten.convolution(x[:0], weight, bias, *options).shape  # an empty batch, for which PyTorch checks the rest
+    tensors = [(each.shape, each.stride(), each.dtype, each.device) for each in (x, weight, bias) if each is not None]
+    call = *tensors, str(options), _allows_tf32(engine), _miopen_uses_bf16(False)
+    # For an empty batch, PyTorch checks the rest.
+    shape = engine.planned(("shape", *call), lambda: aten.convolution(x[:0], weight, bias, *options).shape)
     geometry = _geometry(x, weight, [bias], groups, stride, padding, dilation)
     if is_transposed:
         if min(shape[2:]) < 1 or any(more >= max(steps) for more, *steps in zip(extra, stride, dilation, strict=False)):
@@ -132,10 +141,11 @@ def convolution(engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, *option
         result = transposed(_by_default_order(engine, "convolution", False), x, weight, geometry, shape[2:])
         result = _laid_out(result, x, weight)
     else:
-        (order, origin), start = _forward_order(engine, x, weight, bias, geometry), None
-        if order.starts_from_bias and bias is not None:
+        plan, start = engine.planned(call, partial(_forward_plan, engine, x, weight, bias, geometry)), None
+        engine.will_run(plan.key)
+        if plan.order.starts_from_bias and bias is not None:
             start, bias = bias.reshape(groups, 1, -1), None
-        result = _correlate(engine, "convolution", order, origin, x, weight, geometry, start)
+        result = _correlate(engine, "convolution", plan, x, weight, geometry, start)
     if bias is not None:
         result += bias.reshape(-1, *[1] * (x.dim() - 2))
     return result
@@ -155,7 +165,9 @@ def convolution_backward(engine: Engine, gradient: Tensor, x: Tensor, weight: Te
     if wanted[1]:
         factors = (gradient, x) if is_transposed else (x, gradient)
         order = replace(_default_order(engine, x, weight, geometry, True), channel_block=1, tap_block=1)
-        by_batch = partial(_correlate, engine, "convolution_backward", order, engine.default_origin(False))
+        by_batch = partial(
+            _correlate, engine, "convolution_backward", _plan_of(engine, x, order, engine.default_origin(False))
+        )
         results[1] = _laid_out(filter_gradient(by_batch, *factors, geometry, weight.shape[2:]), x, weight)
     if wanted[2]:
         terms = gradient, [0, *range(2, x.dim())]

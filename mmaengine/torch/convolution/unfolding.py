@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -103,8 +104,13 @@ def correlate(multiply: Multiply, blocks: Blocks, x: Tensor, weight: Tensor, geo
 
 def layout_of(x: Tensor, weight: Tensor) -> Any:
     """Channels come last if the input or the filter has them so."""
-    formats = {suggest_memory_format(x), suggest_memory_format(weight)} - {torch.contiguous_format}
-    return formats.pop() if formats else torch.contiguous_format
+    return _layout(x.shape, x.stride()) or _layout(weight.shape, weight.stride()) or torch.contiguous_format
+
+
+@lru_cache(1024)
+def _layout(shape: Sequence[int], strides: Sequence[int]) -> Any:
+    layout = suggest_memory_format(torch.empty_strided(shape, strides, device="meta"))
+    return None if layout == torch.contiguous_format else layout
 
 
 def transposed(correlate: Correlate, x: Tensor, weight: Tensor, geometry: Geometry, extents: Sequence[int]) -> Tensor:

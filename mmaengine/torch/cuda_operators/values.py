@@ -43,7 +43,8 @@ def as_tensor(codes: Array, dtype: Any) -> Tensor:
 
 @cache
 def _cast(formula: Formula, dtype: Any, *sources: Any) -> Cast:
-    unit, target = special_unit(), get_format(TYPES[dtype])
+    unit = special_unit()
+    target: Any = get_format(TYPES[dtype])
     formats = [None if source is None else get_format(TYPES[source]) for source in sources]
 
     def cast(*operands: Values) -> tuple[Values, Values]:
