@@ -13,6 +13,7 @@ They take and give float32 values, as NumPy arrays or traced. Use them in a cast
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ _ONE = 1 << _FRACTION_BITS
 _FRACTION = _ONE - 1
 _SIGN, _INFINITY, _NAN = -(1 << 31), 0x7F800000, 0x7FFFFFFF
 _SQUARER_BITS = 17
+_LOW_BITS = 14
+_LOW = (1 << _LOW_BITS) - 1
 _LOG_BITS = 38  # of a logarithm's fraction
 
 
@@ -42,18 +45,29 @@ class Parabolas:
 
     def __call__(self, fraction: Values) -> Values:
         segment, x = fraction >> self.offset_bits, fraction & ((1 << self.offset_bits) - 1)
-        c0, c1, c2 = (look_up(row, segment) for row in self.coefficients)
         square = _truncated_square(x << (_SQUARER_BITS - self.offset_bits))
-        total = c0 + c1 * x + c2 * square
-        return (total >> self.shift).astype(np.int32) if self.shift else total
+        if self.shift < _LOW_BITS:
+            c0, c1, c2 = (look_up(row, segment) for row in self.coefficients)
+            return (c0 + c1 * x + c2 * square) >> self.shift
+        c0_high, both, c2 = (look_up(row, segment) for row in self._words)
+        c0_low, c1 = both & _LOW, both >> _LOW_BITS
+        carry = (c0_low + c1 * (x & _LOW) + c2 * square) >> _LOW_BITS
+        return (c0_high + c1 * (x >> _LOW_BITS) + carry) >> (self.shift - _LOW_BITS)
+
+    @cached_property
+    def _words(self) -> np.ndarray[Any, Any]:
+        """With the low bits summed apart, and c0's kept below c1, all fits in int32."""
+        c0, c1, c2 = self.coefficients
+        return np.array([c0 >> _LOW_BITS, (c1 << _LOW_BITS) | (c0 & _LOW), c2], np.int32)
 
 
 def _truncated_square(x: Values) -> Values:
-    """About x^2 / 2^19: the squarer has no adders for the low columns."""
-    total = x & 0
-    for bit in range(2, _SQUARER_BITS):
-        total = total + np.where((x & (1 << bit)) != 0, x >> (_SQUARER_BITS + 1 - bit), 0)
-    return total >> 1
+    """About x^2 / 2^19: the squarer has no adders for pairs of bits whose product is below 2^18."""
+    high, low = x >> 9, x & 511
+    total = (high * high) >> 1
+    for bit in range(1, _SQUARER_BITS - 9):
+        total = np.where((high & (1 << bit)) != 0, total + (low >> (9 - bit)), total)
+    return total
 
 
 @dataclass(frozen=True, eq=False)
