@@ -1,6 +1,5 @@
 """A user's attention kernel against the exact result, within what any correct fused kernel may lose."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,7 +118,7 @@ def bitwise_failure(actual: Any, expected: Any) -> str | None:
 
 
 def bound_failure(actual: Any, call: Attention, weight_type: Any) -> str | None:
-    held, call = _held_result(actual, call.shape), replace(call, held=call.held_on_host())
+    held, call = _held_result(actual, call.shape), call._replace(held=call.held_on_host())
     extents, shape = call.extents, (*call.batch, call.extents.heads, call.extents.queries, call.extents.value_width)
     got = _values(held, "actual").reshape(shape)
     q, k, v = (_values(call.held[name], name) for name in "qkv")

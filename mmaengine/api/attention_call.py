@@ -1,7 +1,9 @@
 """attention."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +12,16 @@ from msgspec import structs
 from ..errors import ArgumentError, OperandTypeError, UnsupportedError
 from ..isa import Atom, Evidence
 from ..numerics import F64, FloatFormat, Format
-from ..runtime import Array, Backend, Schedule
-from ..runtime.attention.blocks import AttentionJob, attend
-from ..runtime.attention.launch import MOST_SPLITS, Launch, launch_of
+from ..runtime import HOST, Array, Backend, Schedule
+from ..runtime.attention.blocks import attend_by_steps
+from ..runtime.attention.fused import attend_fused
+from ..runtime.attention.job import AttentionJob
+from ..runtime.attention.launch import MOST_SPLITS, Extents, Launch, launch_of
 from ..runtime.attention.products import Products
 from ..spec import catalog
 from ..spec.attention_records import AttentionRecord
 from ..support import whole_number
-from .arrays import Held, selected
+from .arrays import Held, Home, selected
 from .attention_problem import Attention, Causal
 from .backends import BackendLike
 from .calls import request_of, unwrap
@@ -72,21 +76,49 @@ def plan_attention(
     type: Any = None,
     splits: int | None = None,
 ) -> AttentionPlan:
-    record, extents = catalog.get_graded("attention", kernel), problem.extents
     splits = None if splits is None else whole_number(splits, "splits", 1, MOST_SPLITS)
-    for option in schedule.options.keys() & {"alpha", "beta"}:
-        raise ArgumentError(f"attention has no {option}. The scores' factor is scale=.")
-    if type is None and len({problem.held[name].dtype for name in "qkv"}) > 1:
-        dtypes = ", ".join(f"{name} is {problem.held[name].dtype}" for name in "qkv")
-        raise OperandTypeError(f"The types differ: {dtypes}. Convert them to one, or pass type=.")
-    type, schedule = unwrap({"a": None, "b": None}, type, schedule)
-    with selected(problem.home):
-        products = _products(problem, record, arch, backend, schedule, type)
-    fmt = products.input_format
-    if fmt.name not in record.types:  # its other forms are built for its own types alone
-        record = structs.replace(record, evidence={}, split=None, instead=())
-    launch = launch_of(record, extents, products.atom.arch, splits)
-    is_usual = problem.mask_format in (None, fmt) and max(extents.width, extents.value_width) <= launch.tile.width
+    dtypes = tuple([problem.held[name].dtype for name in "qkv"])
+    choices = _Choices(problem.home, dtypes, problem.mask_format, arch, kernel, backend, schedule, type, splits)
+    # With host arrays, which device a named backend means can change from call to call.
+    name = backend.name if isinstance(backend, Backend) else backend
+    if name in (None, "cpu", "reference") or (problem.home.memory is not HOST and not callable(backend)):
+        with suppress(TypeError):  # planning afresh says what is wrong with an argument that cannot be hashed
+            return _remembered_plan(choices, problem.extents, catalog.generation())
+    return _plan(choices, problem.extents, _kernel_and_products(choices))
+
+
+class _Choices(NamedTuple):
+    """All that a plan depends on, besides the extents."""
+
+    home: Home
+    dtypes: tuple[np.dtype[Any], ...]
+    mask_format: FloatFormat | None
+    arch: str | None
+    kernel: str
+    backend: BackendLike | None
+    schedule: Schedule
+    type: Any
+    splits: int | None
+
+
+_Basis = tuple[AttentionRecord, Products, Schedule]
+
+
+@lru_cache(1024)
+def _remembered_plan(choices: _Choices, extents: Extents, generation: int) -> AttentionPlan:
+    return _plan(choices, extents, _remembered_basis(choices, generation))
+
+
+@lru_cache(256)
+def _remembered_basis(choices: _Choices, generation: int) -> _Basis:
+    """Decoding has new extents for each token."""
+    return _kernel_and_products(choices)
+
+
+def _plan(choices: _Choices, extents: Extents, basis: _Basis) -> AttentionPlan:
+    record, products, schedule = basis
+    fmt, launch = products.input_format, launch_of(record, extents, products.atom.arch, choices.splits)
+    is_usual = choices.mask_format in (None, fmt) and max(extents.width, extents.value_width) <= launch.tile.width
     evidence = launch.kernel.evidence.get(products.atom.arch, "assumed") if is_usual else "assumed"
     result: Any = catalog.get_format(
         schedule.out_type or ("bf16" if fmt.bits < 16 else fmt if fmt.bits == 16 else "f32")
@@ -94,21 +126,30 @@ def plan_attention(
     return AttentionPlan(launch, products, schedule, result, evidence)
 
 
-def _products(
-    problem: Attention,
-    kernel: AttentionRecord,
-    arch: str | None,
-    backend: BackendLike | None,
-    schedule: Schedule,
-    type: Any,
-) -> Products:
-    own = Schedule.of(None, replace(schedule, out_type=None, rounding=None).options)
+def _kernel_and_products(choices: _Choices) -> _Basis:
+    record = catalog.get_graded("attention", choices.kernel)
+    for option in choices.schedule.options.keys() & {"alpha", "beta"}:
+        raise ArgumentError(f"attention has no {option}. The scores' factor is scale=.")
+    if choices.type is None and len(set(choices.dtypes)) > 1:
+        dtypes = ", ".join(f"{name} is {dtype}" for name, dtype in zip("qkv", choices.dtypes, strict=True))
+        raise OperandTypeError(f"The types differ: {dtypes}. Convert them to one, or pass type=.")
+    type, schedule = unwrap({"a": None, "b": None}, choices.type, choices.schedule)
+    with selected(choices.home):
+        products = _products(choices._replace(type=type, schedule=schedule), record)
+    if products.input_format.name not in record.types:  # its other forms are built for its own types alone
+        record = structs.replace(record, evidence={}, split=None, instead=())
+    return record, products, schedule
+
+
+def _products(choices: _Choices, kernel: AttentionRecord) -> Products:
+    own = Schedule.of(None, replace(choices.schedule, out_type=None, rounding=None).options)
+    home, arch, backend, type, dtype = choices.home, choices.arch, choices.backend, choices.type, choices.dtypes[0]
 
     def chosen(atom: Atom | None, type: Any) -> tuple[Atom, Backend]:
-        factors = dict.fromkeys("ab", problem.held["q"])
-        return choose(request_of(dict.fromkeys("ab"), factors, problem.home, atom, arch, type, backend, own))
+        factors = dict.fromkeys("ab", Held(np.empty((1, 1)), dtype))
+        return choose(request_of(dict.fromkeys("ab"), factors, home, atom, arch, type, backend, own))
 
-    is_f32 = type is None and problem.held["q"].dtype == np.float32 and not own.pieces
+    is_f32 = type is None and dtype == np.float32 and not own.pieces
     atom, runner = chosen(None, "f32" if is_f32 else type)
     thrice = is_f32 and atom.vendor == "nvidia" and bool(catalog.entries(atom.arch, type="tf32"))
     if thrice:
@@ -129,38 +170,44 @@ def _with_k(atom: Atom, k: int) -> Atom | None:
     return min(entries, key=lambda entry: rank(entry, atom.arch)).on(atom.arch) if entries else None
 
 
-def run_attention(problem: Attention, plan: AttentionPlan) -> Any:
-    fmt, shape = plan.result, problem.shape
+def run_attention(problem: Attention, plan: AttentionPlan, queries_first: bool = False) -> Any:
+    """With `queries_first`, each query's heads lie together in the result's memory."""
+    fmt, shape, extents = plan.result, problem.shape, problem.extents
     with selected(problem.home):
-        if 0 in shape or problem.extents.keys == 0:
+        if 0 in shape or extents.keys == 0:
             return deliver(Held(np.zeros(shape, fmt.code_dtype), fmt.dtype), fmt, problem.home)
-        codes = attend(_job(problem, plan), plan.launch, plan.products).swapaxes(1, 2).reshape(shape)
         memory = plan.products.backend.memory.workplace
-        return deliver(Held(memory.xp.ascontiguousarray(codes), fmt.dtype, memory), fmt, problem.home)
+        lines = (extents.queries, extents.heads) if queries_first else (extents.heads, extents.queries)
+        codes = memory.for_kernels((extents.batch, *lines, extents.value_width), fmt.code_dtype)
+        job = _job(problem, plan, codes.swapaxes(1, 2) if queries_first else codes)
+        if not attend_fused(job, plan.launch, plan.products):
+            attend_by_steps(job, plan.launch, plan.products)
+        return deliver(Held(job.result.reshape(shape), fmt.dtype, memory), fmt, problem.home)
 
 
-def _job(problem: Attention, plan: AttentionPlan) -> AttentionJob:
+def _job(problem: Attention, plan: AttentionPlan, result: Array) -> AttentionJob:
     memory, extents, fmt = plan.products.backend.memory.workplace, problem.extents, plan.products.input_format
 
-    def by_entry(name: str, role: str, heads: int) -> Array:
-        codes = as_codes(problem.held[name], fmt, name, plan.schedule.rounding_of(role)).to(memory).codes
-        spread = memory.xp.broadcast_to(codes, (*problem.batch, heads, *codes.shape[-2:]))
-        return spread.reshape(-1, heads // extents.key_heads, *codes.shape[-2:])
+    def spread(codes: Array, *shape: int) -> Array:
+        """Only the batch is ever copied out, if its axes cannot be joined."""
+        if codes.shape == (extents.batch, *shape):
+            return codes
+        own = (1, 1, 1, *codes.shape)[-3:]
+        batch = memory.xp.broadcast_to(codes, (*problem.batch, *own)).reshape(extents.batch, *own)
+        return memory.xp.broadcast_to(batch, (extents.batch, *shape))
 
-    q = memory.xp.ascontiguousarray(by_entry("q", "a", extents.heads).swapaxes(1, 2))
-    k, v = (by_entry(name, "b", extents.key_heads)[:, 0] for name in "kv")
-    job = AttentionJob(extents, q, k, v, problem.scale, problem.diagonal, plan.result)
-    if (mask := problem.held.get("mask")) is None:
-        return job
-    codes = memory.take(mask.memory.compact(mask.codes), mask.memory)
-    places = np.arange(math.prod(codes.shape[:-2])).reshape(codes.shape[:-2])
-    masks = codes.reshape(places.size, *(1, 1, *codes.shape)[-2:])
-    of_heads = np.broadcast_to(places, (*problem.batch, extents.heads)).reshape(-1, extents.group)
-    return job._replace(
-        mask=memory.xp.broadcast_to(masks, (places.size, extents.queries, extents.keys)),
-        mask_of_head=memory.upload(of_heads.copy()),
-        mask_format=problem.mask_format,
-        hidden_score=None if problem.mask_format else _hidden_score(plan.launch.kernel, fmt),
+    def factor(name: str, role: str, heads: int) -> Array:
+        held = as_codes(problem.held[name], fmt, name, plan.schedule.rounding_of(role))
+        return spread(memory.take(held.codes, held.memory), heads, *held.codes.shape[-2:])
+
+    q, k, v = factor("q", "a", extents.heads), factor("k", "b", extents.key_heads), factor("v", "b", extents.key_heads)
+    mask, hidden_score = problem.held.get("mask"), None
+    if mask is not None:
+        codes = memory.take(mask.memory.compact(mask.codes), mask.memory)
+        mask = spread(codes, extents.heads, extents.queries, extents.keys)
+        hidden_score = None if problem.mask_format else _hidden_score(plan.launch.kernel, fmt)
+    return AttentionJob(
+        extents, q, k, v, mask, result, plan.result, problem.scale, problem.diagonal, problem.mask_format, hidden_score
     )
 
 

@@ -1,10 +1,9 @@
 """The problem that `attention`'s arguments pose, whatever computes it."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,11 +19,11 @@ from .shapes import Dimensions
 Causal = bool | Literal["top_left", "bottom_right"]
 
 
-@dataclass(frozen=True)
-class Attention:
+class Attention(NamedTuple):
     held: dict[str, Held]
     home: Home
     batch: Dimensions
+    shape: Dimensions  # the result's
     extents: Extents
     scale: float
     diagonal: int | None  # if causal, query i sees keys up to i + diagonal
@@ -35,19 +34,13 @@ class Attention:
         home = home_of(given)
         with selected(home):
             held = hold_operands(given)
-        batch, extents = _extents({name: x.codes.shape for name, x in held.items()})
+        batch, shape, extents = _extents(*[(name, x.codes.shape) for name, x in held.items()])
         if mask is not None and held["mask"].dtype != bool and not _float_format(held["mask"]):
             raise OperandTypeError(
                 f"mask has dtype {held['mask'].dtype}, which could be either kind. Pass booleans that are True where a "
                 "query sees a key, or floats to add to the scores."
             )
-        return cls(held, home, batch, extents, _scale(scale, extents.width), _diagonal(causal, extents))
-
-    @property
-    def shape(self) -> Dimensions:
-        """The result's."""
-        shape = (*self.batch, self.extents.heads, self.extents.queries, self.extents.value_width)
-        return shape[-max(self.held[name].codes.ndim for name in "qkv") :]
+        return cls(held, home, batch, shape, extents, _scale(scale, extents.width), _diagonal(causal, extents))
 
     def held_on_host(self) -> dict[str, Held]:
         """What is broadcast stays so."""
@@ -67,7 +60,10 @@ def _float_format(held: Held) -> FloatFormat | None:
     return fmt if isinstance(fmt := format_of(held.dtype), FloatFormat) else None
 
 
-def _extents(shapes: Mapping[str, Dimensions]) -> tuple[Dimensions, Extents]:
+@lru_cache(1024)
+def _extents(*named: tuple[str, Dimensions]) -> tuple[Dimensions, Dimensions, Extents]:
+    """The batch and the result's shape, too."""
+    shapes = dict(named)
     for name in "qkv":
         if len(shapes.get(name, ())) < 2:
             raise ArgumentError(f"{name} has shape {shapes.get(name)}; expected (..., heads, length, width).")
@@ -93,7 +89,8 @@ def _extents(shapes: Mapping[str, Dimensions]) -> tuple[Dimensions, Extents]:
             f"mask has shape {mask}, which does not broadcast to the scores' {scores}. "
             "A mask of (batch, keys) is mask[:, None, None, :]."
         )
-    return batch, Extents(math.prod(batch), heads, key_heads, queries, keys, width, value_width)
+    shape = (*batch, heads, queries, value_width)[-max(len(shapes[name]) for name in "qkv") :]
+    return batch, shape, Extents(math.prod(batch), heads, key_heads, queries, keys, width, value_width)
 
 
 def _scale(scale: Any, width: int) -> float:

@@ -32,9 +32,13 @@ class Block(NamedTuple):
         return self.rows * self.columns // (self.thread_rows * self.thread_columns)
 
 
+def shared_bytes_per_k(arithmetic: Arithmetic, block: Block, narrow: bool) -> int:
+    return (block.rows + block.columns + 8) * (np.dtype(arithmetic.model.value_dtype(arithmetic, narrow)).itemsize + 4)
+
+
 def depth_of(arithmetic: Arithmetic, block: Block, narrow: bool) -> int:
     """How many k are decoded into shared memory at once; 0 if not even one period fits."""
-    per_k = (block.rows + block.columns + 8) * (np.dtype(arithmetic.model.value_dtype(arithmetic, narrow)).itemsize + 4)
+    per_k = shared_bytes_per_k(arithmetic, block, narrow)
     wanted = math.ceil((_DEPTH if block.threads > 64 else arithmetic.k) / arithmetic.period)
     return min(wanted, _SHARED_BYTES // (per_k * arithmetic.period)) * arithmetic.period
 
@@ -83,7 +87,11 @@ def stored_terms(arithmetic: Arithmetic, narrow: bool, role: str, place: str, in
     ]
 
 
-def gemm_source(arithmetic: Arithmetic, block: Block, narrow: bool) -> str:
+def gemm_source(
+    arithmetic: Arithmetic, block: Block, narrow: bool, template: str = "gpu/gemm.cu.j2", **more: Any
+) -> str:
+    """Another `template` extends the GEMM's, and is given `more`."""
+
     def folding(together: bool) -> str:
         """For all of a thread's outputs together, or for the one at i and j."""
         lanes = NarrowLanes() if narrow else Lanes()
@@ -101,7 +109,8 @@ def gemm_source(arithmetic: Arithmetic, block: Block, narrow: bool) -> str:
         loops = (f'_Pragma("unroll 1") for (int {index} = 0; {index} < SIZE_{index}; ++{index})' for index in "ij")
         fold = f"{' '.join(loops)} {{\n{folding(together=False)}\n}}"
     return render(
-        "gpu/gemm.cu.j2",
+        template,
+        **more,
         **shared_parts(arithmetic, narrow, "accumulator[i][j]", "ij"),
         block=block,
         depth=depth,

@@ -6,6 +6,7 @@ import pytest
 from attention_kernels import exact, inputs
 
 from mmaengine import MMAEngineError, Schedule, attention, convert, load_specs
+from mmaengine.api import attention_call
 from mmaengine.runtime.attention import blocks
 from mmaengine.spec import catalog
 
@@ -32,6 +33,7 @@ def test_any_shape_is_near_the_exact_result_however_the_work_is_cut(seed, monkey
     output = attention(q, k, v, **how)
     np.testing.assert_allclose(output, exact(q, k, v, **options), atol=2e-3, rtol=1e-3)
     monkeypatch.setitem(blocks._SCORES_AT_ONCE, "host", 1)
+    monkeypatch.setattr(attention_call, "attend_fused", lambda *arguments: False)
     assert same(attention(q, k, v, **how), output)
 
 

@@ -1,84 +1,78 @@
-"""The walk over blocks of keys. Only one block's scores, for some of the queries, exist at a time."""
-
-from typing import NamedTuple
+"""The walk over blocks of keys, on arrays: for any backend and schedule. Only one block's scores exist at a time."""
 
 import numpy as np
 
-from ...numerics import FloatFormat
 from ...spec.attention_records import WARP_KEYS
 from ...support import ceil_div, round_up, slices, track
 from ..drivers.host import HOST
 from ..memory import Array
-from .launch import Extents, Launch
+from .job import AttentionJob
+from .launch import Launch
 from .merging import Part, Steps
 from .products import Products
-from .softmax import LANES, narrowing, softmax_of
+from .softmax import factors_of, narrowing, softmax_of
 
 _SCORES_AT_ONCE = {"host": 1 << 21, "device": 1 << 26}
 
 
-class AttentionJob(NamedTuple):
-    """Codes in the backend's workplace. An *entry* is one head of keys in one of the batch."""
-
-    extents: Extents
-    q: Array  # (entries, queries, group, width)
-    k: Array  # (entries, keys, width)
-    v: Array  # (entries, keys, value width)
-    scale: float
-    diagonal: int | None  # if causal, query i sees keys up to i + diagonal
-    result: FloatFormat
-    mask: Array = None  # (masks, queries, keys), which may be broadcast
-    mask_of_head: Array = None  # (entries, group)
-    mask_format: FloatFormat | None = None  # of a mask that is added
-    hidden_score: float | None = None  # of a boolean one: what it adds where it is False
-
-
-def attend(job: AttentionJob, launch: Launch, products: Products) -> Array:
-    """The result's codes, as (entries, queries, group, value width)."""
-    memory, (entries, queries, group, _), tile = products.backend.memory.workplace, job.q.shape, launch.tile
-    for_each_query = group * max(tile.keys, job.extents.value_width * (len(launch.parts) + 1))
+def attend_by_steps(job: AttentionJob, launch: Launch, products: Products) -> None:
+    memory, extents, tile = products.backend.memory.workplace, job.extents, launch.tile
+    for_each_query = extents.group * max(tile.keys, extents.value_width * (len(launch.parts) + 1))
     at_once = ceil_div(_SCORES_AT_ONCE["host" if memory is HOST else "device"], for_each_query)
+    entries = ceil_div(at_once, extents.queries)
     pieces = [
-        (some, rows)
-        for some in slices(entries, ceil_div(at_once, queries))
-        for rows in slices(queries, round_up(at_once, tile.queries))
+        (batch, key_heads, rows)
+        for batch in slices(extents.batch, max(entries // extents.key_heads, 1))
+        for key_heads in slices(extents.key_heads, entries)
+        for rows in slices(extents.queries, round_up(at_once, tile.queries))
     ]
-    result = memory.empty((entries, queries, group, job.extents.value_width), job.result.code_dtype)
     with track(len(pieces), "Attending") as advance:
-        for some, rows in pieces:
-            result[some, rows] = _Piece(job, launch, products, some, rows).result()
+        for piece in pieces:
+            _Piece(job, launch, products, *piece).attend()
             advance(1)
-    return result
 
 
 class _Piece:
-    """Some queries of some entries. Its arrays are (entries, queries, group, ...)."""
+    """Some queries of some *entries*, which are heads of keys. Its arrays are (entries, queries, group, ...)."""
 
-    def __init__(self, job: AttentionJob, launch: Launch, products: Products, entries: slice, rows: slice) -> None:
-        self.job, self.launch, self.products, self.entries, self.rows = job, launch, products, entries, rows
-        self.softmax = softmax_of(launch.kernel.softmax, job.scale, job.mask_format, job.hidden_score)
+    def __init__(
+        self, job: AttentionJob, launch: Launch, products: Products, batch: slice, key_heads: slice, rows: slice
+    ) -> None:
+        self.job, self.launch, self.products, self.rows = job, launch, products, rows
+        factors = factors_of(launch.kernel.softmax, job.scale, job.mask is not None)
+        self.softmax = softmax_of(launch.kernel.softmax, factors, job.mask_format, job.hidden_score)
         self.steps = Steps(products.backend.memory.workplace, self.softmax)
-        self.xp, self.apply, self.q = self.steps.memory.xp, self.steps.apply, job.q[entries, rows]
+        self.xp, self.apply, group = self.steps.memory.xp, self.steps.apply, job.extents.group
+        self.entries, self.heads = (batch, key_heads), (batch, slice(key_heads.start * group, key_heads.stop * group))
+        self.q = self.xp.ascontiguousarray(self._by_entry(job.q[self.heads][:, :, rows]))
 
-    def result(self) -> Array:
-        parts, split = [self._part(blocks) for blocks in self.launch.parts], self.launch.kernel.split
+    def _by_entry(self, of_heads: Array) -> Array:
+        return of_heads.reshape(-1, self.job.extents.group, *of_heads.shape[2:]).swapaxes(1, 2)
+
+    def _block_of(self, array: Array, block: slice) -> Array:
+        return array[self.entries][:, :, block].reshape(len(self.q), -1, array.shape[-1])
+
+    def attend(self) -> None:
+        parts = [self._part(starts) for starts in self.launch.parts]
         if len(parts) == 1:
             output = self.apply(self.softmax.normalized, parts[0].output, parts[0].total)
-        elif split and split.merge == "in_turn":
+        elif self.launch.merge == "in_turn":
             output = self.steps.merged_in_turn(parts)
         else:
             output = self.steps.merged_by_logarithms(parts, self.launch.tile.width)
-        return self.apply(narrowing(self.job.result), output)
+        result = self.job.result[self.heads][:, :, self.rows]
+        result[...] = self.apply(narrowing(self.job.result_format), output).swapaxes(1, 2).reshape(result.shape)
 
-    def _part(self, blocks: list[slice]) -> Part:
+    def _part(self, starts: range) -> Part:
         xp, softmax, tile, shape = self.xp, self.softmax, self.launch.tile, self.q.shape[:3]
         peak, decay = xp.full((*shape, 1), -np.inf, np.float32), xp.zeros((*shape, 1), np.float32)
-        sums = xp.zeros((*shape, 1 if softmax.record.sums == "by_warp" else LANES), np.float32)
+        sums = xp.zeros((*shape, softmax.sum_count), np.float32)
         # The keys of a block that each accumulator takes. If products are added, the latest waits in a second one.
         stripes = slices(tile.keys, WARP_KEYS if tile.outputs == "by_warp" else tile.keys)
         count = 2 if tile.outputs == "added" else len(stripes)
         outputs = xp.zeros((count, *shape, self.job.extents.value_width), np.float32)
-        for block in blocks:
+        for start in starts[::-1] if self.launch.kernel.blocks == "last_to_first" else starts:
+            block = slice(start, min(start + tile.keys, self.job.extents.keys))
             if (first := self._first_row(block)) >= shape[1]:
                 continue
             live = np.s_[:, first:]
@@ -89,7 +83,10 @@ class _Piece:
             peak[live], decay[live] = new_peak, self.apply(softmax.decay, peak[live], new_peak)
             weights = self.apply(softmax.weight, scores, new_peak)
             sums[live] = self._sums(sums[live], decay[live], weights)
-            narrow, values = self.apply(narrowing(self.products.input_format), weights), self.job.v[self.entries, block]
+            narrow, values = (
+                self.apply(narrowing(self.products.input_format), weights),
+                self._block_of(self.job.v, block),
+            )
             if tile.outputs == "added":
                 outputs[1][live] = self._multiplied(narrow, values)
                 continue
@@ -123,9 +120,9 @@ class _Piece:
 
     def _scores(self, first: int, block: slice) -> Array:
         job, xp, rows = self.job, self.xp, slice(self.rows.start + first, self.rows.stop)
-        scores = self._multiplied(self.q[:, first:], job.k[self.entries, block].swapaxes(1, 2), leftover_first=True)
+        scores = self._multiplied(self.q[:, first:], self._block_of(job.k, block).swapaxes(1, 2), leftover_first=True)
         if job.mask is not None:
-            mask = job.mask[:, rows, block][job.mask_of_head[self.entries]].swapaxes(1, 2)
+            mask = self._by_entry(job.mask[self.heads][:, :, rows, block])
             scores = self.apply(self.softmax.masked, scores, mask)
         elif self.softmax.scales_first:
             scores = self.apply(self.softmax.scaled, scores)
@@ -140,15 +137,5 @@ class _Piece:
         if count < keys:  # the keys that are missing have scores of minus infinity
             missing = xp.full((*shape, keys - count), 0 if softmax.factor > 0 else np.nan, np.float32)
             weights = xp.concatenate([weights, missing], -1)
-        warps = keys // WARP_KEYS if softmax.record.sums in ("by_warp", "across_warps") else 1
-        in_turn = weights.reshape(*shape, warps, -1, LANES, 2).transpose(4, 6, 3, 0, 1, 2, 5)
-        terms = xp.ascontiguousarray(in_turn).reshape(-1, warps, *shape, LANES)
-        if softmax.record.sums == "by_warp":
-            of_warps = self.apply(softmax.joined, *xp.moveaxis(self.apply(softmax.plain_sum, *terms), -1, 0))
-            return self.apply(softmax.warp_sum, sums, decay, *of_warps[..., None])
-        if warps == 1:
-            return self.apply(softmax.lane_sum, sums, decay, *terms[:, 0])
-        # Each warp adds up all the warps' sums, starting at its own, and they race to store the total. The third
-        # nearly always wins.
-        of_warps = list(self.apply(softmax.plain_sum, *terms))
-        return self.apply(softmax.lane_sum, sums, decay, *of_warps[2:], *of_warps[:2])
+        terms = xp.moveaxis(weights, -1, 0)[xp.asarray(softmax.keys_of_sums(keys).T)]
+        return self.apply(softmax.summed, sums, decay, *xp.ascontiguousarray(xp.moveaxis(terms, 1, -1)))

@@ -35,7 +35,11 @@ class Extents(NamedTuple):
 class Launch(NamedTuple):
     kernel: AttentionRecord
     tile: TileRecord
-    parts: list[list[slice]]  # each has a softmax of its own, and takes these blocks of keys in turn
+    parts: list[range]  # each has a softmax of its own, and takes the blocks that start at these keys
+
+    @property
+    def merge(self) -> str:
+        return self.kernel.split.merge if self.kernel.split else "logarithms"
 
 
 def launch_of(kernel: AttentionRecord, extents: Extents, arch: str, splits: int | None) -> Launch:
@@ -54,12 +58,12 @@ def launch_of(kernel: AttentionRecord, extents: Extents, arch: str, splits: int 
         splits = _RULES[split.rule](extents, tile, processors)
     if splits in (None, 1):
         tile, splits = _tile(kernel.tiles, extents), 1
-    blocks = slices(extents.keys, tile.keys)
+    blocks = range(0, extents.keys, tile.keys)
     if split and split.parts == "interleaved":
         parts = [blocks[first::splits] for first in range(min(splits, len(blocks)))]
     else:
         parts = [blocks[run] for run in slices(len(blocks), ceil_div(len(blocks), splits) or 1)]
-    return Launch(kernel, tile, [part[::-1] for part in parts] if kernel.blocks == "last_to_first" else parts)
+    return Launch(kernel, tile, parts)
 
 
 def _tile(tiles: Tiles, extents: Extents) -> TileRecord:

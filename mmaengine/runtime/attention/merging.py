@@ -7,6 +7,11 @@ from ..memory import Array, Memory
 from .softmax import Softmax
 
 
+def threads_of_a_row(width: int) -> int:
+    """Those that share a row's terms in a merge by logarithms. `width` is that of the kernel's tile."""
+    return 32 if width % 128 == 0 else 16 if width % 64 == 0 else 8
+
+
 class Part(NamedTuple):
     """For each row, the outputs that are not yet divided by the total weight, that total, and the largest score."""
 
@@ -36,12 +41,12 @@ class Steps(NamedTuple):
         return apply(softmax.normalized, output, total)
 
     def merged_by_logarithms(self, parts: list[Part], width: int) -> Array:
-        """Each part's own result counts by its share of the whole weight. `width` is that of the kernel's tile."""
+        """Each part's own result counts by its share of the whole weight."""
         xp, softmax, apply = self.memory.xp, self.softmax, self.apply
         logs = xp.stack([apply(softmax.log_total, part.peak, part.total) for part in parts])
         peak = logs.max(0)
         terms = apply(softmax.exp_of_difference, logs, peak)
-        threads = 32 if width % 128 == 0 else 16 if width % 64 == 0 else 8  # that share a row's terms
+        threads = threads_of_a_row(width)
         sums = [apply(softmax.plain_sum, *terms[at::threads]) for at in range(min(threads, len(parts)))]
         shares = apply(softmax.exp_of_difference, logs, apply(softmax.log_of_all, peak, *sums))
         output = xp.zeros_like(parts[0].output)

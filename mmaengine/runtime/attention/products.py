@@ -1,6 +1,6 @@
 """An attention kernel's two matrix products."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +27,7 @@ def _small(word: Values) -> tuple[Values, Values]:
     return np.where(abs(rest) < np.inf, encode(F32, rest) + 0x1000, encode(F32, rest)), word != word
 
 
-@dataclass(frozen=True)
-class Products:
+class Products(NamedTuple):
     backend: Backend
     atom: Atom
     schedule: Schedule

@@ -1,7 +1,8 @@
 """A kernel's arithmetic between its products. Each step is a cast: one text for NumPy, the CPU and the GPU."""
 
 from collections.abc import Callable
-from functools import cache, reduce, wraps
+from functools import cache, lru_cache, reduce, wraps
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from ...arithmetic.lanes import fold_pairs
 from ...numerics import F32, Cast, FloatFormat, Store, Values, decode, encode
 from ...numerics.libdevice import exp, fma, log
 from ...numerics.special import canonical
-from ...spec.attention_records import SoftmaxRecord
+from ...spec.attention_records import WARP_KEYS, SoftmaxRecord
 from ...spec.special_unit import special_unit
+from ...support import slices
 
 LOG2_E, LN_2 = np.float32(np.log2(np.e)), np.float32(np.log(2))
 LANES = 4  # the threads that share a row; each holds two neighbours of every eight keys
@@ -35,17 +37,42 @@ def _by_halves(terms: list[Values], add: Callable[..., Values] = np.add) -> Valu
     return terms[0]
 
 
+class Factors(NamedTuple):
+    """Float32s, which a kernel takes as arguments."""
+
+    scale: Any
+    score_scale: Any  # what the scores still lack when they are compared
+    exponent: Any  # from such a score to an exponent of 2
+
+    def words(self) -> list[int]:
+        return np.array(self).view(np.int32).tolist()
+
+
+@lru_cache(256)
+def factors_of(record: SoftmaxRecord, scale: float, has_mask: bool) -> Factors:
+    lacking = np.float32(1 if record.scale == "first" or has_mask else scale)
+    exponent = lacking * LOG2_E if record.log2_e == "f32" else np.float32(float(lacking) * np.log2(np.e))
+    return Factors(np.float32(scale), lacking, exponent)
+
+
 class Softmax:
     """Its steps take float32 arrays of one shape. A *peak* is a row's largest score so far."""
 
-    def __init__(self, record: SoftmaxRecord, scale: float, mask: FloatFormat | None, hidden: float | None) -> None:
+    def __init__(self, record: SoftmaxRecord, factors: Factors, mask: FloatFormat | None, hidden: float | None) -> None:
         self.record, self.mask, self.hidden, self.unit = record, mask, hidden, special_unit()
-        self.scales_first = record.scale == "first" or mask is not None or hidden is not None
-        self.scale = np.float32(scale)
-        self.score_scale = np.float32(1) if self.scales_first else self.scale  # what the scores still lack
-        self.factor = (
-            self.score_scale * LOG2_E if record.log2_e == "f32" else np.float32(float(self.score_scale) * np.log2(np.e))
-        )
+        self.scale, self.score_scale, self.factor = factors
+        self.has_mask = mask is not None or hidden is not None
+        self.scales_first = record.scale == "first" or self.has_mask
+        self.sum_count = 1 if record.sums == "by_warp" else LANES
+        # Of keys past the last. Their minus infinity spoils the row unless the factor is positive.
+        self.missing_score = np.where(self.factor > 0, np.float32(-np.inf), np.float32(np.nan))
+
+    def keys_of_sums(self, keys: int) -> Any:
+        """For each of a row's sums, the keys of a block that `summed` takes."""
+        by_lane = np.arange(keys).reshape(-1, LANES, 2).swapaxes(0, 1)
+        if self.record.sums == "by_warp":
+            return by_lane.reshape(LANES, -1, WARP_KEYS // LANES).swapaxes(0, 1).reshape(1, keys)
+        return by_lane.reshape(LANES, -1)
 
     def _exp2(self, x: Values) -> Values:
         if self.record.subnormals == "flush":
@@ -104,10 +131,19 @@ class Softmax:
         return fma(product, reciprocal, reciprocal * decay * output)
 
     @_step
-    def lane_sum(self, total: Values, decay: Values, *weights: Values) -> Values:
+    def summed(self, total: Values, decay: Values, *weights: Values) -> Values:
+        """One of a row's sums, after a block."""
         if self.record.sums == "one_by_one":
             return reduce(np.add, weights[1:], fma(total, decay, weights[0]))
-        return fma(total, decay, reduce(np.add, weights))
+        if self.record.sums == "block_first":
+            return fma(total, decay, reduce(np.add, weights))
+        in_a_warp = [reduce(np.add, weights[own]) for own in slices(len(weights), WARP_KEYS // LANES)]
+        if self.record.sums == "by_warp":
+            of_warps = (self.joined(*in_a_warp[lanes])[0] for lanes in slices(len(in_a_warp), LANES))
+            return reduce(np.add, of_warps, total * decay)
+        # Each warp adds up all the warps' sums, starting at its own, and they race to store the total. The third
+        # nearly always wins.
+        return fma(total, decay, reduce(np.add, in_a_warp[2:] + in_a_warp[:2]))
 
     @_step
     def plain_sum(self, *terms: Values) -> Values:
@@ -116,10 +152,6 @@ class Softmax:
     @_step
     def joined(self, *lanes: Values) -> Values:
         return fold_pairs(np.add, lanes) if self.record.join == "pairs" else _by_halves(list(lanes))
-
-    @_step
-    def warp_sum(self, total: Values, decay: Values, *warps: Values) -> Values:
-        return reduce(np.add, warps, total * decay)
 
     @_step
     def normalized(self, output: Values, total: Values) -> Values:

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #define __global__
+#define __forceinline__ inline
 #define __device__
 #define __shared__ static
 #define __launch_bounds__(...)

@@ -1,0 +1,195 @@
+"""Attention in one kernel, on backends cpu and gpu."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...arithmetic import Arithmetic
+from ...codegen.gpu_kernels import Block, depth_of, shared_bytes_per_k
+from ...codegen.gpu_team import GpuTeam
+from ...codegen.teams import CpuTeam
+from ...numerics import F32
+from ...support import ceil_div, round_up, track
+from ..drivers import native
+from ..drivers.cupy import Gpu, Kernel, exact_options
+from ..memory import Array
+from ..models.cpu import CpuBackend, run_blocks, tile_for
+from ..models.gpu import GpuBackend
+from .job import AttentionJob
+from .launch import Launch
+from .products import Products
+from .softmax import factors_of
+from .stages import ROW_TAIL, Form, Merge, Sizes, Walk
+
+_LONGEST_LINE = 512  # of the widths, and of a block of keys
+_BYTES_AT_ONCE = 1 << 26  # of parts that wait to be merged, and of a GPU's scratch
+_CPU_ROWS = (256, 128, 64, 32)
+_LONGEST_TILE = 1 << 31  # multiply-adds between two looks at Ctrl-C, on the CPU
+_LONGEST_LAUNCH = 1 << 39  # and on a GPU
+_GPU_BLOCKS = (Block(4, 64, 1, 1), Block(8, 64, 2, 1), Block(16, 64, 2, 4), Block(32, 64, 4, 4))
+_SHARED_BYTES = 47 * 1024
+_NO_PARTS = np.zeros(1, np.float32)
+
+
+def attend_fused(job: AttentionJob, launch: Launch, products: Products) -> bool:
+    """It does nothing, and says so, if the job needs more than a model's plain products."""
+    arithmetic, backend, extents = products.atom.arithmetic, products.backend, job.extents
+    line = round_up(max(extents.width, extents.value_width), 64)
+    if products.thrice or products.schedule.options or not arithmetic.c == arithmetic.d == F32:
+        return False
+    if max(line, launch.tile.keys) > _LONGEST_LINE:
+        return False
+    formats = products.input_format, job.result_format, job.mask_format
+    form = Form(
+        launch.kernel.softmax, launch.tile, launch.kernel.blocks, launch.merge, line, *formats, job.hidden_score
+    )
+    if type(backend) is CpuBackend:
+        _on_cpu(_Call(job, launch, form), arithmetic)
+        return True
+    if type(backend) is GpuBackend and (blocks := _gpu_blocks(arithmetic, launch.tile.keys)):
+        block = next((block for block in blocks if block.rows >= extents.queries * extents.group), blocks[-1])
+        _on_gpu(_Call(job, launch, form), arithmetic, block, backend.memory)
+        return True
+    return False
+
+
+class _Call(NamedTuple):
+    job: AttentionJob
+    launch: Launch
+    form: Form
+
+    def tiles(self, rows: int) -> int:
+        extents = self.job.extents
+        return extents.batch * extents.key_heads * ceil_div(extents.queries * extents.group, rows)
+
+    def work(self, rows: int) -> int:
+        """The most multiply-adds for one tile and one part."""
+        extents, launch = self.job.extents, self.launch
+        return rows * len(launch.parts[0]) * launch.tile.keys * (extents.width + extents.value_width)
+
+    def numbers(self, rows: int) -> tuple[int, ...]:
+        """A kernel's arguments before the first tile."""
+        job, parts, extents = self.job, self.launch.parts, self.job.extents
+        sizes = Sizes(
+            *(extents.batch * extents.key_heads, extents.key_heads, extents.group, extents.queries * extents.group),
+            *(rows, extents.keys, extents.width, extents.value_width),
+            extents.keys if job.diagonal is None else job.diagonal,
+            *(len(parts), parts[1].start if len(parts) > 1 else 0, parts[0].step, len(parts[0])),
+        )
+        has_mask = job.mask is not None
+        return *sizes, *factors_of(self.form.softmax, job.scale, has_mask).words()
+
+    def inputs(self) -> tuple[Array, ...]:
+        job = self.job
+        return (job.q, job.k, job.v) if job.mask is None else (job.q, job.k, job.v, job.mask)
+
+    def part_size(self, rows: int) -> int:
+        """The float32s that a tile's parts take."""
+        return len(self.launch.parts) * rows * (self.form.line + ROW_TAIL) if len(self.launch.parts) > 1 else 0
+
+
+def _turns(tiles: int, at_once: int) -> Iterator[tuple[int, int]]:
+    """The first tile and the count."""
+    if tiles <= at_once:  # so that the kernel's own progress shows
+        yield 0, tiles
+        return
+    with track(tiles, "Attending") as advance:
+        for first in range(0, tiles, at_once):
+            yield first, min(at_once, tiles - first)
+            advance(min(at_once, tiles - first))
+
+
+def _on_cpu(call: _Call, arithmetic: Arithmetic) -> None:
+    extents, parts = call.job.extents, len(call.launch.parts)
+    rows = _cpu_rows(call) if extents.queries * extents.group > _CPU_ROWS[-1] else extents.queries * extents.group
+    tiles, size, numbers = call.tiles(rows), call.part_size(rows), call.numbers(rows)
+    at_once = min(max(_BYTES_AT_ONCE // (4 * size), 1), tiles) if size else tiles
+    waiting = np.empty(at_once * size, np.float32) if size else _NO_PARTS
+    walk = _cpu_kernel(Walk, call.form, arithmetic, rows if rows <= 4 else _CPU_ROWS[0])
+    for first, count in _turns(tiles, at_once):
+        arguments = (*numbers, first, id(waiting), id(call.job.result))
+        run_blocks(walk, (*arguments, *map(id, call.inputs())), count * parts, call.work(rows), walk.scratch_bytes)
+        if size:
+            merge = _cpu_kernel(Merge, call.form, arithmetic, _CPU_ROWS[0])
+            run_blocks(merge, arguments, count, 16 * size, merge.scratch_bytes)
+
+
+def _cpu_rows(call: _Call) -> int:
+    """Each tile decodes the keys and values anew, so it is as tall as leaves the threads enough to share evenly."""
+    threads, extents = native.thread_count(), call.job.extents
+    for rows in _CPU_ROWS:
+        tasks = call.tiles(rows) * len(call.launch.parts)
+        if (threads == 1 or tasks >= (4 if rows <= 64 else 8) * threads) and call.work(rows) <= _LONGEST_TILE:
+            break
+    return min(rows, extents.queries * extents.group)
+
+
+class _CpuKernel:
+    """Gives the machine code, or its fallback's, which is compiled only when it is needed."""
+
+    def __init__(self, stages: type[Walk | Merge], form: Form, arithmetic: Arithmetic, rows: int) -> None:
+        self.stages, self.form, self.arithmetic, self.rows = stages, form, arithmetic, rows
+        self.compiled: dict[bool, native.Native] = {}
+        self(False)
+
+    def __call__(self, is_fallback: bool) -> native.Native:
+        if is_fallback not in self.compiled:
+            arithmetic = self.arithmetic
+            sorts = [True, False] if is_fallback else [arithmetic.has_narrow_lanes]
+            tiles = [(narrow, tile_for(arithmetic, narrow, self.rows, 64)) for narrow in sorts]
+            team = CpuTeam(is_fallback, _CPU_ROWS[0], native.vector_bytes() // 4, arithmetic, tiles)
+            code = native.compile_function(*team.kernel(self.stages(team, self.form)))
+            self.scratch_bytes, self.compiled[is_fallback] = team.scratch_bytes, code
+        return self.compiled[is_fallback]
+
+
+_cpu_kernel = cache(_CpuKernel)
+
+
+def _on_gpu(call: _Call, arithmetic: Arithmetic, block: Block, memory: Any) -> None:
+    parts, gpu = len(call.launch.parts), memory.gpu
+    tiles, size, numbers = call.tiles(block.rows), call.part_size(block.rows), call.numbers(block.rows)
+    sorts = (True, False) if arithmetic.has_narrow_lanes else (False,)
+    walks = [_gpu_kernel(gpu, Walk, call.form, arithmetic, block, narrow) for narrow in sorts]
+    scratch_bytes = parts * walks[0][1]
+    at_once = min(_BYTES_AT_ONCE // (scratch_bytes + 4 * size), _LONGEST_LAUNCH // (parts * call.work(block.rows)))
+    at_once = min(max(at_once, ceil_div(8 * gpu.processors, parts)), tiles)
+    scratch = memory.for_kernels((at_once * scratch_bytes,), np.uint8)
+    waiting = memory.for_kernels((at_once * size,), np.float32) if size else None
+    flags = memory.for_kernels((at_once * parts,), np.uint8) if arithmetic.has_narrow_lanes else None
+    result, inputs = _with_strides([call.job.result]), _with_strides(call.inputs())
+    for first, count in _turns(tiles, at_once):
+        if first:
+            memory.xp.cuda.get_current_stream().synchronize()
+        arguments = (*numbers, first, waiting, *result)
+        for walk, _ in walks:
+            walk((count * parts,), (block.threads,), scratch, flags, *arguments, *inputs)
+        if size:
+            merge, _ = _gpu_kernel(gpu, Merge, call.form, arithmetic, block, False)
+            merge((count,), (block.threads,), scratch, None, *arguments)
+
+
+def _with_strides(arrays: Sequence[Array]) -> list[Any]:
+    return [item for x in arrays for item in (x, *(step // x.itemsize for step in x.strides))]
+
+
+@cache
+def _gpu_blocks(arithmetic: Arithmetic, keys: int) -> list[Block]:
+    """Those whose factors, scores and rows' values fit in shared memory."""
+
+    def fits(block: Block, narrow: bool) -> bool:
+        factors = depth_of(arithmetic, block, narrow) * shared_bytes_per_k(arithmetic, block, narrow)
+        return 0 < factors <= _SHARED_BYTES - 4 * block.rows * (keys + ROW_TAIL)
+
+    return [block for block in _GPU_BLOCKS if fits(block, False) and fits(block, arithmetic.has_narrow_lanes)]
+
+
+@cache
+def _gpu_kernel(
+    gpu: Gpu, stages: type[Walk | Merge], form: Form, arithmetic: Arithmetic, block: Block, narrow: bool
+) -> tuple[Kernel, int]:
+    """And the bytes of scratch for each block of threads."""
+    team = GpuTeam(arithmetic, block, narrow)
+    return Kernel(team.kernel(stages(team, form)), "work", exact_options(gpu)), team.scratch_bytes

@@ -1,0 +1,320 @@
+"""The walk of blocks.py and the merges of merging.py as kernels, for a team of either processor.
+
+An *entry* is one head of keys in one of the batch. Its *rows* are its queries, each with the heads of its group in
+turn. A team takes one tile of rows through one part of the keys.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...codegen.cpu_product import Strided, pieces_of
+from ...codegen.llvm import quotient
+from ...codegen.teams import Cell, Product, Team
+from ...codegen.trace import as_value
+from ...numerics import Cast, FloatFormat, Format, Values
+from ...spec.attention_records import WARP_KEYS, SoftmaxRecord, TileRecord
+from .merging import threads_of_a_row
+from .softmax import Factors, Softmax, narrowing
+
+# What follows a row's outputs in the array of parts. The last three are the merge's own.
+_TOTAL, _PEAK, _SHARE, _DECAY, _SUM = range(5)
+ROW_TAIL = 16
+
+
+class Form(NamedTuple):
+    """All that is compiled in."""
+
+    softmax: SoftmaxRecord
+    tile: TileRecord
+    blocks: str  # their order
+    merge: str
+    line: int  # at least both widths
+    inputs: Format
+    result: FloatFormat
+    mask: FloatFormat | None  # of a mask that is added
+    hidden_score: float | None  # of a boolean one
+
+
+class Sizes(NamedTuple):
+    """A kernel's first arguments. Then come the softmax's factors, the first tile, and the arrays."""
+
+    entries: Any
+    key_heads: Any
+    group: Any
+    rows: Any
+    tile_rows: Any
+    keys: Any
+    width: Any
+    value_width: Any
+    diagonal: Any  # query i sees keys up to i + diagonal
+    parts: Any
+    part_stride: Any  # the keys from one part's first block to the next part's
+    block_stride: Any  # and from one block of a part to the next
+    blocks: Any  # the most in a part
+
+
+def _apply(step: Cast, *values: Any) -> Values:
+    return step(*values)[0]
+
+
+class _Stages:
+    def __init__(self, team: Team, form: Form) -> None:
+        self.team, self.f, self.form = team, team.f, form
+        f = self.f
+        self.sizes = Sizes(*(f.argument() for _ in Sizes._fields))
+        factors = Factors(*(f.now(f.argument().astype(np.int32).view(np.float32)) for _ in Factors._fields))
+        self.softmax = Softmax(form.softmax, factors, form.mask, form.hidden_score)
+        self.first_tile, self.parts = f.argument(), f.array(np.float32)[0]
+        self.result = f.array(form.result.code_dtype, 4)
+
+    def _begin(self, tile: Values) -> None:
+        """The last queries come first, since they may see the most keys."""
+        f, sizes, tile = self.f, self.sizes, self.first_tile + tile
+        rank = f.now(quotient(tile, sizes.entries))
+        entry = tile - rank * sizes.entries
+        self.batch = f.now(quotient(entry, sizes.key_heads))
+        self.key_head = f.now(entry - self.batch * sizes.key_heads)
+        self.top = f.now((pieces_of(sizes.rows, sizes.tile_rows) - 1 - rank) * sizes.tile_rows)
+        self.rows = f.now(np.minimum(sizes.rows - self.top, sizes.tile_rows))
+        self.query, self.head = (self._row_values(np.int64) for _ in range(2))
+        with self.team.each_row(0, self.rows) as row:
+            query = quotient(self.top + row, sizes.group)
+            self.query.store(row, query)
+            self.head.store(row, (self.key_head - query) * sizes.group + self.top + row)
+
+    def _row_values(self, dtype: Any = np.float32) -> Any:
+        return self.team.table(dtype, 1, by_row=True).codes
+
+    def _place(self, strides: list[Values], cell: Cell, left: Any = 0) -> Values:
+        """In an array of (batch, heads, queries, columns)."""
+        index = (self.batch, self.head.load(cell.row), self.query.load(cell.row), left + cell.column)
+        return reduce(np.add, map(np.multiply, index, strides))
+
+    def _part(self, number: Values) -> Strided:
+        line = self.form.line + ROW_TAIL
+        return Strided(self.parts, self.f.now(number * self.sizes.tile_rows * line), line, 1)
+
+    def _tail(self, row: Values, place: int) -> Cell:
+        return Cell(row, self.form.line + place)
+
+    def _store(self, cell: Cell, output: Values) -> None:
+        codes, strides = self.result
+        narrow = _apply(narrowing(self.form.result), output)
+        codes.store_first(self._place(strides, cell), narrow, self.sizes.value_width - cell.column, cell.lanes)
+
+
+class Walk(_Stages):
+    """With one part it stores the result, and else the part."""
+
+    def __init__(self, team: Team, form: Form) -> None:
+        super().__init__(team, form)
+        self.q, self.k, self.v = (self.f.array(form.inputs.code_dtype, 4) for _ in "qkv")
+        self.mask = None
+        if self.softmax.has_mask:
+            self.mask = self.f.array(form.mask.code_dtype if form.mask else np.uint8, 4)
+
+    def __call__(self, number: Values) -> None:
+        f, sizes, form = self.f, self.sizes, self.form
+        tile = f.now(quotient(number, sizes.parts))
+        self._begin(tile)
+        self._set_up()
+        first_key = f.now((number - tile * sizes.parts) * sizes.part_stride)
+        blocks = f.now(np.minimum(pieces_of(sizes.keys - first_key, sizes.block_stride), sizes.blocks))
+        with f.loop(0, blocks) as turn:
+            block = blocks - 1 - turn if form.blocks == "last_to_first" else turn
+            start = f.now(first_key + block * sizes.block_stride)
+            # A tile of the real kernel's queries that sees none of a block skips it.
+            first_query = quotient(np.maximum(start - sizes.diagonal, 0), form.tile.queries) * form.tile.queries
+            first = f.now(np.maximum(first_query * sizes.group - self.top, 0))
+            with f.when((first < self.rows) & self.team.is_fine()):
+                self._block(first, start, f.now(np.minimum(sizes.keys - start, form.tile.keys)))
+        self._end(number)
+
+    def _set_up(self) -> None:
+        team, form, (q, strides) = self.team, self.form, self.q
+        self.accumulators = {"carried": 1, "added": 2, "by_warp": form.tile.keys // WARP_KEYS}[form.tile.outputs]
+        self.queries, self.weights = (team.table(q.dtype, size) for size in (form.line, form.tile.keys))
+        self.scores = team.table(np.float32, form.tile.keys, by_row=True)
+        self.all_outputs = team.table(np.float32, self.accumulators * form.line)
+        self.outputs = [self._outputs(at) for at in range(self.accumulators)]
+        self.peak, self.decay, *self.sums = (self._row_values() for _ in range(2 + self.softmax.sum_count))
+        with team.each_row(0, self.rows) as row:
+            for values in (self.peak, self.decay, *self.sums):
+                values.store(row, as_value(-np.inf if values is self.peak else 0, np.float32))
+        with team.each_cell(0, self.rows, self.sizes.width) as cell:
+            count = self.sizes.width - cell.column
+            cell.set(self.queries, q.gather(self._place(strides, cell), strides[3], count, cell.lanes))
+        with team.each_cell(0, self.rows, self.sizes.value_width) as cell:
+            for outputs in self.outputs:
+                cell.set(outputs, (cell.columns() & 0).view(np.float32))
+
+    def _outputs(self, accumulator: Any) -> Strided:
+        return self.all_outputs._replace(corner=self.all_outputs.at(0, accumulator * self.form.line))
+
+    def _from_key(self, array: tuple[Any, list[Values]], key: Values) -> Strided:
+        codes, (by_batch, by_head, by_key, by_column) = array
+        corner = self.f.now(self.batch * by_batch + self.key_head * by_head + key * by_key)
+        return Strided(codes, corner, by_key, by_column)
+
+    def _block(self, first: Values, start: Values, count: Values) -> None:
+        team, softmax, keys = self.team, self.softmax, self.form.tile.keys
+        self._find_scores(first, start, count)
+        if self.form.tile.outputs == "added":
+            with team.each_cell(first, self.rows, self.sizes.value_width) as cell:
+                total, latest = map(cell.of, self.outputs)
+                cell.set(self.outputs[0], _apply(softmax.added, total, self.decay.load(cell.row), latest))
+        with team.each_row(first, self.rows) as row:
+            scores = (Cell(row, column, team.lanes).of(self.scores) for column in range(0, keys, team.lanes or 1))
+            old = self.f.now(self.peak.load(row))
+            new = np.maximum(old, team.largest(reduce(np.maximum, scores)))  # a NaN still reaches the row's sums
+            self.peak.store(row, new)
+            self.decay.store(row, _apply(softmax.decay, old, new))
+        with team.each_cell(first, self.rows, keys) as cell:
+            weight = _apply(softmax.weight, cell.of(self.scores), self.peak.load(cell.row))
+            cell.set(self.scores, weight)
+            cell.set(self.weights, _apply(narrowing(self.form.inputs), weight))
+        with team.each_row(first, self.rows) as row:
+            for sums, own in zip(self.sums, softmax.keys_of_sums(keys).tolist(), strict=True):
+                weights = (Cell(row, key).of(self.scores) for key in own)
+                sums.store(row, _apply(softmax.summed, sums.load(row), self.decay.load(row), *weights))
+        self._add_values(first, start, count)
+
+    def _find_scores(self, first: Values, start: Values, count: Values) -> None:
+        """No product is formed for keys that no row sees."""
+        f, sizes, softmax, keys = self.f, self.sizes, self.softmax, self.form.tile.keys
+
+        def seen_by(row: Values) -> Values:
+            return np.minimum(np.maximum(self.query.load(row) + (sizes.diagonal + 1 - start), 0), count)
+
+        def finish(cell: Cell, score: Values) -> None:
+            if self.mask:
+                codes, strides = self.mask
+                mask = codes.gather(self._place(strides, cell, start), strides[3], count - cell.column, cell.lanes)
+                score = _apply(softmax.masked, score, mask)
+            elif softmax.scales_first:
+                score = _apply(softmax.scaled, score)
+            cell.set(self.scores, np.where(cell.columns() < seen_by(cell.row).astype(np.int32), score, -np.inf))
+
+        seen, k = f.now(seen_by(self.rows - 1)), self._from_key(self.k, start)
+        turned = k._replace(row_stride=k.column_stride, column_stride=k.row_stride)
+        self.team.multiply(Product(first, self.rows, seen, sizes.width, self.queries, turned, None, finish))
+        with f.when(seen < keys), self.team.each_cell(first, self.rows, keys, seen) as cell:
+            cell.set(self.scores, np.where(cell.columns() < count.astype(np.int32), -np.inf, softmax.missing_score))
+
+    def _add_values(self, first: Values, start: Values, count: Values) -> None:
+        f, tile = self.f, self.form.tile
+        stripe = WARP_KEYS if tile.outputs == "by_warp" else tile.keys
+        with f.loop(0, tile.keys // stripe) as turn:
+            outputs = self._outputs(1 if tile.outputs == "added" else turn)
+            k = f.now(np.minimum(np.maximum(count - turn * stripe, 0), stripe))
+
+            def decayed(cell: Cell) -> Values:
+                return _apply(self.softmax.decayed, cell.of(outputs), self.decay.load(cell.row))
+
+            def finish(cell: Cell, total: Values) -> None:
+                # A warp that has no keys adds zeros, which leaves no negative zero.
+                cell.set(outputs, np.where(k > 0, total, total + 0.0) if tile.outputs == "by_warp" else total)
+
+            weights = self.weights._replace(corner=self.weights.at(0, turn * stripe))
+            values, begin = self._from_key(self.v, start + turn * stripe), None if tile.outputs == "added" else decayed
+            self.team.multiply(Product(first, self.rows, self.sizes.value_width, k, weights, values, begin, finish))
+
+    def _end(self, number: Values) -> None:
+        f, team, softmax, totals, part = self.f, self.team, self.softmax, self.sums[0], self._part(number)
+        is_added = self.form.tile.outputs == "added"
+
+        def output(cell: Cell) -> Values:
+            first, *others = map(cell.of, self.outputs)
+            if is_added:
+                return _apply(softmax.added, first, self.decay.load(cell.row), *others)
+            return _apply(softmax.by_halves, first, *others) if others else first
+
+        with team.each_row(0, self.rows) as row:
+            totals.store(row, _apply(softmax.joined, *(sums.load(row) for sums in self.sums)))
+        with f.when(self.sizes.parts == 1), team.each_cell(0, self.rows, self.sizes.value_width) as cell:
+            whole, total = output(cell), totals.load(cell.row)
+            if is_added:  # the last addition takes the division into itself
+                so_far, latest = map(cell.of, self.outputs)
+                whole = _apply(softmax.added_last, so_far, self.decay.load(cell.row), latest, total)
+                total = as_value(1, np.float32)
+            self._store(cell, _apply(softmax.normalized, whole, total))
+        with f.when(self.sizes.parts > 1):
+            with team.each_cell(0, self.rows, self.sizes.value_width) as cell:
+                cell.set(part, output(cell))
+            with team.each_row(0, self.rows) as row:
+                self._tail(row, _TOTAL).set(part, totals.load(row))
+                self._tail(row, _PEAK).set(part, self.peak.load(row))
+
+
+class Merge(_Stages):
+    """From a tile's parts to its result. The first part's place holds what is merged so far."""
+
+    def __call__(self, tile: Values) -> None:
+        self._begin(tile)
+        self.first_part = self.f.now(tile * self.sizes.parts)
+        self.merged = self._part(self.first_part)
+        if self.form.merge == "in_turn":
+            self._in_turn()
+        else:
+            self._by_logarithms()
+
+    def _for_parts(self, work: Callable[[Strided], None], first: Any = 0, step: int = 1) -> None:
+        with self.f.loop(first, self.sizes.parts, step) as number:
+            work(self._part(self.first_part + number))
+
+    def _in_turn(self) -> None:
+        softmax, merged = self.softmax, self.merged
+
+        def blend(cell: Cell, part: Strided) -> None:
+            old, new = (self._tail(cell.row, place).of(part) for place in (_DECAY, _SHARE))
+            cell.set(merged, _apply(softmax.blended, cell.of(merged), old, cell.of(part), new))
+
+        def find_decays(part: Strided) -> None:
+            old, own = self.f.now(peak.of(merged)), _apply(softmax.natural_peak, peak.of(part))
+            new = np.maximum(old, own)
+            self._tail(row, _DECAY).set(part, _apply(softmax.natural_decay, old, new))
+            self._tail(row, _SHARE).set(part, _apply(softmax.natural_decay, own, new))
+            peak.set(merged, new)
+            blend(self._tail(row, _TOTAL), part)
+
+        with self.team.each_row(0, self.rows) as row:
+            peak = self._tail(row, _PEAK)
+            peak.set(merged, _apply(softmax.natural_peak, peak.of(merged)))
+            self._for_parts(find_decays, first=1)
+        with self.team.each_cell(0, self.rows, self.sizes.value_width) as cell:
+            self._for_parts(lambda part: blend(cell, part), first=1)
+            self._store(cell, _apply(softmax.normalized, cell.of(merged), self._tail(cell.row, _TOTAL).of(merged)))
+
+    def _by_logarithms(self) -> None:
+        softmax, merged, threads = self.softmax, self.merged, threads_of_a_row(self.form.tile.width)
+        sums, outputs = self.team.table(np.float32, threads), self.team.table(np.float32, self.form.line)
+
+        def find_logarithm(part: Strided) -> None:
+            log.set(part, _apply(softmax.log_total, self._tail(row, _PEAK).of(part), self._tail(row, _TOTAL).of(part)))
+            peak.set(merged, np.maximum(peak.of(merged), log.of(part)))
+
+        def exp_less(part: Strided) -> Values:
+            return _apply(softmax.exp_of_difference, log.of(part), peak.of(merged))
+
+        def add_share(part: Strided) -> None:
+            total, share = (self._tail(cell.row, place).of(part) for place in (_TOTAL, _SHARE))
+            cell.set(outputs, _apply(softmax.weighted, cell.of(part), total, share, cell.of(outputs)))
+
+        with self.team.each_row(0, self.rows) as row:
+            log, peak = self._tail(row, _SHARE), self._tail(row, _SUM)
+            peak.set(merged, as_value(-np.inf, np.float32))
+            self._for_parts(find_logarithm)
+            with self.f.loop(0, threads) as thread:
+                own = Cell(row, thread)
+                own.set(sums, as_value(0, np.float32))
+                self._for_parts(lambda part: own.set(sums, own.of(sums) + exp_less(part)), thread, threads)
+            of_threads = (Cell(row, thread).of(sums) for thread in range(threads))
+            peak.set(merged, _apply(softmax.log_of_all, peak.of(merged), *of_threads))
+            self._for_parts(lambda part: log.set(part, exp_less(part)))
+        with self.team.each_cell(0, self.rows, self.sizes.value_width) as cell:
+            cell.set(outputs, (cell.columns() & 0).view(np.float32))
+            self._for_parts(add_share)
+            self._store(cell, cell.of(outputs))

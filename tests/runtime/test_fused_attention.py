@@ -1,0 +1,79 @@
+"""Attention in one kernel against the same attention in steps on arrays."""
+
+import os
+
+import numpy as np
+import pytest
+from attention_kernels import inputs
+
+from mmaengine import attention, convert
+from mmaengine.api import attention_call
+from mmaengine.runtime.attention import fused
+from mmaengine.runtime.models import gpu
+
+IN_CI = os.environ.get("CI") == "true"
+# Kernel, chip, type, queries, value width and mask. Each is compiled once, and run on many problems.
+FORMS = [
+    ("cudnn", "H100", "bf16", 200, 40, None),
+    ("cudnn", "H100", "f16", 1, 64, "boolean"),
+    ("flash", "MI250", "f16", 150, 24, None),
+    ("efficient", "A100", "bf16", 70, 150, "added"),
+    ("flash", "MI300X", "bf16", 1, 100, None),
+    ("efficient", "RDNA3", "f16", 90, 64, "boolean"),
+    ("cudnn", "H100", "e4m3", 40, 32, None),
+    ("flash", "pvc", "f32", 20, 20, "added"),
+]
+
+
+def hard_problem(form, seed):
+    kernel, arch, type, queries, value_width, mask = form
+    rng = np.random.default_rng(seed)
+    queries, keys, width = int(rng.integers(queries // 2, queries)) + 1, int(rng.integers(1, 700)), rng.integers(1, 50)
+    arrays = inputs("f32", 2 * int(rng.integers(1, 4)), 2, queries, keys, width, value_width, (1 + seed % 2,), seed)
+    q, k, v = (x.astype(np.float64) for x in arrays)
+    if seed % 4 == 1:  # weights and values that leave the narrow lanes
+        q, v = q * 2.0 ** rng.integers(0, 7, (queries, 1)), v * 2.0 ** rng.integers(-130, 4, (keys, 1))
+    if seed % 4 == 2:  # in the first entry only, and often where a mask hides them
+        for x in (q, k, v):
+            x[0, 0, rng.integers(x.shape[2]), rng.integers(x.shape[3])] = rng.choice([np.nan, np.inf, -np.inf, 1e38])
+    q, k, v = (convert(x, type) for x in (q, k, v))
+    if seed % 3 == 1:
+        q, k, v = np.asfortranarray(q), k[:1, :, ::-1], v.repeat(2, -1)[..., ::2]
+    shape = [(queries, keys), (q.shape[1], 1, keys), (queries, 1)][seed % 3]
+    masks = {"boolean": rng.random(shape) < 0.7, "added": rng.choice(np.float32([0, 1, -3, -np.inf]), shape)}
+    return (q, k, v), {
+        "kernel": kernel,
+        "arch": arch,
+        "mask": masks.get(mask),
+        "causal": [False, True, "bottom_right"][rng.integers(3)],
+        "splits": [None, 1, 3][rng.integers(3)],
+        "scale": [0.2, 0.2, 0.2, 0.2, 0.0, -0.2][rng.integers(6)],
+    }
+
+
+def differing_bytes(form, seed, monkeypatch, attend):
+    arrays, options = hard_problem(form, seed)
+    with monkeypatch.context() as patch:
+        patch.setattr(attention_call, "attend_fused", lambda *arguments: False)
+        expected = attention(*arrays, **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(attention_call, "attend_fused", attend)
+        patch.delattr(attention_call, "attend_by_steps")
+        patch.setattr(fused, "_BYTES_AT_ONCE", [1, 1 << 26][seed % 2])
+        return np.count_nonzero(attention(*arrays, **options).view(np.uint8) != expected.view(np.uint8))
+
+
+@pytest.mark.parametrize("form", FORMS if IN_CI else FORMS[:2], ids=str)
+def test_the_cpus_kernel_gives_the_bits_of_the_steps(form, monkeypatch):
+    assert [differing_bytes(form, seed, monkeypatch, fused.attend_fused) for seed in range(12)] == [0] * 12
+
+
+@pytest.mark.parametrize("form", [FORMS[1], ("efficient", "MI250", "bf16", 20, 70, None)], ids=str)
+def test_the_gpus_kernel_text_gives_them_on_the_cpu(form, monkeypatch, host_as_gpu):
+    def attend(job, launch, products):
+        return fused.attend_fused(job, launch, products._replace(backend=gpu.GpuBackend()))
+
+    host_as_gpu.gpu = host_as_gpu.gpu._replace(processors=1000)  # so that one launch does all
+    monkeypatch.setattr(gpu, "current_memory", lambda: host_as_gpu)
+    monkeypatch.setattr(fused, "Kernel", gpu.Kernel)
+    assert [differing_bytes(form, seed, monkeypatch, attend) for seed in range(4)] == [0] * 4
