@@ -3,13 +3,15 @@
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
 
 from ..analysis.matching.identification import identify
 from ..api import home_of
@@ -20,6 +22,8 @@ from ..spec.catalog import PathLike, get_arch
 from ..support import share, whole_number
 from ..support.files import check_writable
 from .block import Block
+from .boxes import Box, random_box
+from .budget import Budget
 from .checks import Checks, differing, samples_of
 from .engine import Choice, Engine, Result
 from .product import Product, describe
@@ -36,6 +40,7 @@ class Audit:
 
     def __init__(self, emulation: Report, checks: Checks, kernels: dict[str, Kernel | None]) -> None:
         self.emulation, self._checks, self._kernels = emulation, checks, kernels
+        self.outputs = 0  # of all calls, whether they were recomputed or not
 
     @property
     def checked(self) -> Counter[str]:
@@ -59,9 +64,8 @@ class Audit:
         return bool(self.checked) and not (self.wrong or self.unexplained)
 
     def __repr__(self) -> str:
-        lines = [
-            f"Recomputed as {self.emulation.arch}: {self.checked.total():,} outputs of {len(self.checked):,} operators."
-        ]
+        outputs = f"{self.checked.total():,} of {self.outputs:,} outputs"
+        lines = [f"Recomputed as {self.emulation.arch}: {outputs}, of {len(self.checked):,} operators."]
         headings = "Wrong bits:", "No known order gives these bits, so the kernel is wrong or of a new kind:"
         for heading, counts in zip(headings, (self.wrong, self.unexplained), strict=True):
             lines += [heading] if counts else []
@@ -69,34 +73,73 @@ class Audit:
         return "\n".join([*lines, *(["No bit differs."] if self else []), *self.emulation.gaps()])
 
 
-class Auditor(Engine):
-    """Each operator gives its real result. One that the profile lacks is identified first."""
+@dataclass
+class _Call:
+    """Of the operator that is running."""
 
-    def __init__(self, profile: Profile, lines: int, seed: int | None) -> None:
+    operator: str
+    real: Any  # the function, with its arguments
+    result: Any
+    key: str = ""  # in the profile
+    is_settled: bool = False  # whether it needs no further check
+
+    @property
+    def name(self) -> str:
+        tensors = (x for x in getattr(self.real, "args", ()) if isinstance(x, torch.Tensor))
+        return self.key or " ".join([self.operator, *map(describe, tensors)])
+
+
+class _Running(threading.local):
+    call: Any = None
+
+
+class Auditor(Engine):
+    """Each operator gives its real result. One that the profile lacks is identified first.
+
+    Without `lines`, all of each product is recomputed, and without a `budget`, all of other operators.
+    """
+
+    changes_results = False
+
+    def __init__(self, profile: Profile, lines: int | None, budget: Budget | None, seed: int | None) -> None:
         super().__init__(profile.arch, profile=profile)
-        self.kernels, self.checks, self.other_operators = profile.kernels, Checks(lines, seed), False
+        self.kernels, self.lines, self.budget, self.other_operators = profile.kernels, lines, budget, False
+        self.rng, self._running = np.random.default_rng(seed), _Running()
+        self.checks = Checks(self.rng)
         self.audit = Audit(self.report, self.checks, self.kernels)
-        self._call = threading.local()  # of the operator that is running: its real result, and its key
 
     def run(self, operator: str, compute: Callable[[Engine], Result], real: Callable[[], Result]) -> Result:
-        call = self._call
-        if getattr(call, "result", None) is not None:  # the products within attention's math backend
+        if self._running.call:  # the products within attention's math backend
             return real()
-        call.result, call.key, call.is_checked = real(), None, False
+        call = self._running.call = _Call(operator, real, real())
         try:
             with torch.set_grad_enabled(False):
                 expected = compute(self)
-                if not call.is_checked:
-                    shapes = " ".join(describe(x) for x in getattr(real, "args", ()) if isinstance(x, torch.Tensor))
-                    for x, y in zip(tree_leaves(call.result), tree_leaves(expected), strict=True):
-                        if x is not None and y is not None:
-                            self.checks.compare(call.key or f"{operator} {shapes}", x, y)
-            return call.result
+                if not call.is_settled:
+                    self._compare(call.name, call.result, expected)
         finally:
-            call.result = None
+            self._running.call = None
+        with self._lock:
+            self.audit.outputs += sum(x.numel() for x in _each(call.result) if x is not None)
+        return call.result
 
-    def will_run(self, key: str) -> None:
-        self._call.key = key
+    def _compare(self, name: str, actual: Any, expected: Any) -> None:
+        for x, y in zip(_each(actual), _each(expected), strict=True):
+            if x is not None and y is not None:
+                self.checks.compare(name, x, y)
+
+    def compute(
+        self, key: str, multiply_adds: int, grains: Sequence[int], part: Callable[[Box | None], Result]
+    ) -> Result:
+        call = self._running.call
+        call.key, call.is_settled = key, True
+        share = self.budget.share(call.name, multiply_adds, bool(grains), self.rng) if self.budget else 1
+        if share >= 1:
+            self._compare(call.name, call.result, part(None))
+        elif share:
+            box = random_box(call.result.shape[: len(grains)], grains, share, self.rng)
+            self._compare(call.name, call.result[box], part(box))
+        return call.result
 
     def kernel_for(self, key: str, find: Callable[[], Kernel | None]) -> Kernel | None:
         if key not in self.kernels:
@@ -104,12 +147,14 @@ class Auditor(Engine):
         return self.kernels[key]
 
     def multiply(self, operator: str, product: Product) -> Tensor:
-        choice, call = self.kernel_of(operator, product), self._call
-        call.key = choice.key
-        if not product.is_result or not product.multiply_adds:
+        choice, call = self.kernel_of(operator, product), self._running.call
+        call.key, multiply_adds = choice.key, product.multiply_adds
+        if not (self.lines and product.is_result and multiply_adds):
             return self.apply_kernel(operator, product, choice)
-        self.checks.sample(choice.key, product, call.result, partial(self._recompute, operator, choice))
-        call.is_checked = True
+        self.checks.sample(choice.key, product, call.result, self.lines, partial(self._recompute, operator, choice))
+        if self.budget:
+            self.budget.earn(multiply_adds)
+        call.is_settled = True
         return call.result
 
     def _recompute(self, operator: str, choice: Choice, samples: Product) -> Tensor:
@@ -124,7 +169,7 @@ class Auditor(Engine):
         if product.again:
             found = identify(**product.operands, observed=product.again, **known)
         else:
-            sample, actual = next(samples_of(product, _MOST_LINES, self.checks.rng)).of(product, self._call.result)
+            sample, actual = next(samples_of(product, _MOST_LINES, self.rng)).of(product, self._running.call.result)
             if not differing(actual, self.apply_kernel("", sample, Choice(atom, schedule, "assumed", ""))):
                 return {"atom": atom.name, **schedule.texts}
             found = identify(**sample.operands, observed=actual, **known)
@@ -132,6 +177,10 @@ class Auditor(Engine):
             return None
         side = found.best.side.having(**dict.fromkeys(_OWN_OPTIONS))
         return {name: side.options[name] for name in side.options.keys() & {"atom", "type"}} | side.schedule.texts
+
+
+def _each(result: Any) -> Sequence[Tensor]:
+    return result if isinstance(result, tuple | list) else (result,)
 
 
 def _present_gpu(arch: str | None) -> Profile:
@@ -149,8 +198,7 @@ def _present_gpu(arch: str | None) -> Profile:
 
 
 @contextmanager
-def _auditing(profile: Profile, lines: int, seed: int | None) -> Iterator[Audit]:
-    engine = Auditor(profile, whole_number(lines, "lines"), seed)
+def _auditing(engine: Auditor) -> Iterator[Audit]:
     with Block(engine).open():
         yield engine.audit
     engine.checks.settled()
@@ -169,7 +217,7 @@ def capture(path: PathLike, *, arch: str | None = None) -> Iterator[Audit]:
         if (earlier.arch, earlier.device, earlier.libraries) != (profile.arch, profile.device, profile.libraries):
             raise FileError(f"{path} is a profile of {earlier.device} with {earlier.libraries}. Name another file.")
         profile = earlier
-    with _auditing(profile, _LINES, 0) as found:
+    with _auditing(Auditor(profile, _LINES, None, 0)) as found:
         yield found
     profile.save(file)
     unknown = [key for key, kernel in profile.kernels.items() if kernel is None]
@@ -181,12 +229,19 @@ def capture(path: PathLike, *, arch: str | None = None) -> Iterator[Audit]:
 
 @contextmanager
 def audit(
-    *, profile: PathLike | None = None, lines: int = _LINES, seed: int | None = None, arch: str | None = None
+    *,
+    profile: PathLike | None = None,
+    lines: int = _LINES,
+    every_output: bool = False,
+    seed: int | None = None,
+    arch: str | None = None,
 ) -> Iterator[Audit]:
-    """Recompute where `lines` random rows and columns of each product meet, and all of other operators' outputs.
+    """Recompute a sample, or `every_output`, of what the GPU multiplies in the block. Print what this gives.
 
-    The model runs as usual. A kernel that `profile` lacks is identified first, so only a profile from a sound GPU
-    shows a fault that every call has. Print what this gives.
+    The sample is where `lines` random rows and columns of each product meet, and random parts of some convolutions and
+    attention. The model runs as usual. A kernel that `profile` lacks is identified first, so only a profile from a
+    sound GPU shows a fault that every call has.
     """
-    with _auditing(_present_gpu(arch) if profile is None else Profile.load(profile), lines, seed) as found:
+    sample = (None, None) if every_output else (whole_number(lines, "lines"), Budget())
+    with _auditing(Auditor(_present_gpu(arch) if profile is None else Profile.load(profile), *sample, seed)) as found:
         yield found

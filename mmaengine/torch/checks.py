@@ -63,8 +63,8 @@ class _Queue:
 
 
 class Checks:
-    def __init__(self, lines: int, seed: int | None) -> None:
-        self.lines, self.rng = lines, np.random.default_rng(seed)
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
         self._checked: Counter[str] = Counter()
         self._differing: Counter[str] = Counter()
         self._queues: dict[tuple[Any, ...], _Queue] = {}
@@ -76,13 +76,15 @@ class Checks:
             self._count(key, actual, expected)
             self._grow(_LEAST_BYTES)
 
-    def sample(self, key: str, product: Product, result: Tensor, recompute: Callable[[Product], Tensor]) -> None:
+    def sample(
+        self, key: str, product: Product, result: Tensor, lines: int, recompute: Callable[[Product], Tensor]
+    ) -> None:
         """`recompute` is later given a batch of samples."""
         dtypes = (x.dtype for x in product.operands.values())
         alike = key, _stream_of(result), *dtypes, *product.options.items()
         with self._lock:
             if (queue := self._queues.get(alike)) is None:
-                queue = self._queues[alike] = _Queue(samples_of(product, self.lines, self.rng), recompute)
+                queue = self._queues[alike] = _Queue(samples_of(product, lines, self.rng), recompute)
             sample, actual = next(queue.samples).of(product._replace(again=None), result)
             queue.waiting.append((sample, actual))
             self._grow(sample.operands["a"].nbytes + sample.operands["b"].nbytes + actual.nbytes + _LEAST_BYTES)

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,6 +16,7 @@ from ..errors import ArgumentError, UnsupportedError
 from ..isa import SCALE_OF, Atom
 from ..runtime import PLAIN, Schedule
 from ..spec import catalog
+from .boxes import Box
 from .product import Product
 from .profile import Kernel, Profile, schedule_of
 from .report import Origin, Report, Tensor
@@ -80,6 +81,8 @@ class Choice(NamedTuple):
 
 
 class Engine:
+    changes_results = True
+
     def __init__(
         self,
         arch: str,
@@ -140,8 +143,14 @@ class Engine:
             )
         return kernel
 
-    def will_run(self, key: str) -> None:
-        """Told of each call's key in the profile, or of "" where there is none."""
+    def compute(
+        self, key: str, multiply_adds: int, grains: Sequence[int], part: Callable[[Box | None], Result]
+    ) -> Result:
+        """The whole result of an operator other than a plain product. `key` is its entry in the profile, if it has one.
+
+        An audit asks `part` for only a box of the result, whose edges lie at multiples of `grains`.
+        """
+        return part(None)
 
     def default_origin(self, is_measured: bool) -> Origin:
         return "given" if self.schedule.options else "measured default" if is_measured else "assumed"

@@ -81,7 +81,7 @@ def _call_higher_order(call: Callable[..., Any], operator: Any, /, *args: Any, *
     mode, kernel = current_emulation(), partial(call, operator)
     if operator.name() in _TAKE_CLOSURES:
         kernel = operator.py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd]
-    if mode and operator.name() == "flex_attention":
+    if mode and mode.engine.changes_results and operator.name() == "flex_attention":
         try:
             return flex_attention(mode.engine, *args, **kwargs)
         except NotCoveredError:

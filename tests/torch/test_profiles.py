@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mmaengine import MMAEngineError, gemm, quantize
@@ -13,7 +14,7 @@ from mmaengine import MMAEngineError, gemm, quantize
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional
 
-from mmaengine.torch import audit, auditing, capture, compare, emulate  # noqa: E402
+from mmaengine.torch import audit, auditing, budget, capture, compare, emulate  # noqa: E402
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -68,6 +69,69 @@ def test_audit_names_the_operator_with_a_flipped_bit(card):
     assert not found
     assert list(found.wrong.values()) == [1]
     assert "mm bf16*bf16+f32 a=8x256 b=256x12t" in str(found)
+
+
+@pytest.mark.parametrize("every_output", [False, True])
+def test_a_sample_reaches_every_output_and_judges_the_operands_as_they_were(card, every_output):
+    x, weight = rand(5, 256), rand(7, 256)
+    with audit(arch="H100", lines=2, every_output=every_output, seed=0) as found:
+        functional.linear(x, weight)
+        card.append(lambda d: d.view(torch.int16)[4, 6].bitwise_xor_(1))
+        for _ in range(60):
+            functional.linear(x.neg_(), weight)
+    assert (found.checked.total(), found.outputs) == (61 * (35 if every_output else 4), 61 * 35)
+    assert found.wrong.total() == 60 if every_output else 0 < found.wrong.total() < 15
+
+
+def audited(monkeypatch, call, fault, runs):
+    """An H100's model stands in for the GPU, with `fault` done to each result. A sample is 4,096 multiply-adds."""
+    with emulate("H100"):
+        result = call()
+    fault(result)
+    run = auditing.Auditor.run
+    monkeypatch.setattr(budget, "_SAMPLE", 1 << 12)
+    monkeypatch.setattr(
+        auditing.Auditor, "run", lambda self, name, compute, real: run(self, name, compute, result.clone)
+    )
+    monkeypatch.setattr(auditing.Auditor, "kernel_for", lambda *_: None)
+    with audit(arch="H100", lines=3, seed=0) as found:
+        for _ in range(runs):
+            call()
+    monkeypatch.undo()
+    return found
+
+
+def fp8(*shape):
+    return rand(*shape).to(torch.float8_e4m3fn)
+
+
+AUDITED = {
+    "addmm": lambda: torch.addmm(rand(9), rand(7, 40), rand(40, 9), alpha=0.3),
+    "baddbmm": lambda: torch.baddbmm(rand(1, 7, 1), rand(3, 7, 40), rand(3, 40, 9)),
+    "mv": lambda: torch.mv(rand(7, 40), rand(40)),
+    "scaled": lambda: torch._scaled_mm(
+        fp8(16, 32), fp8(16, 32).T, rand(16, 1).float(), rand(1, 16).float(), rand(16), out_dtype=torch.bfloat16
+    ),
+    "convolution": lambda: functional.conv2d(rand(2, 8, 11, 9), rand(6, 8, 3, 2), rand(6), (2, 1), (3, 1), (2, 1)),
+    "transposed": lambda: functional.conv_transpose1d(rand(2, 8, 5), rand(8, 6, 3), rand(6), 2),
+}
+
+
+@pytest.mark.parametrize("name", AUDITED)
+def test_samples_pass_a_sound_operator_and_find_one_bad_output(monkeypatch, name):
+    sound = audited(monkeypatch, AUDITED[name], lambda d: d, 8)
+    assert sound
+    assert sound.checked.total() < sound.outputs or name == "transposed"
+    faulty = audited(monkeypatch, AUDITED[name], lambda d: d.view(torch.int16).view(-1)[-1].bitwise_xor_(1), 120)
+    assert faulty.unexplained
+
+
+def test_a_budget_keeps_to_its_share_of_long_work():
+    allowed, rng, size = budget.Budget(), np.random.default_rng(0), 1 << 38
+    shares = [allowed.share("attention", size, True, rng) for _ in range(40_000)]
+    assert all(shares[:40])
+    assert np.mean(shares[20_000:]) == pytest.approx(1 / 8192, rel=0.1)
+    assert allowed.share("another", size, True, rng)
 
 
 def test_an_audit_of_nothing_is_no_pass():

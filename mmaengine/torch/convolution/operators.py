@@ -12,6 +12,7 @@ from ...api import gemm
 from ...errors import UnsupportedError
 from ...isa import Atom
 from ...runtime import Schedule
+from ..boxes import Box
 from ..cuda_operators import as_on_the_gpu
 from ..engine import Engine, NotCoveredError
 from ..product import type_name
@@ -19,7 +20,7 @@ from ..profile import Kernel
 from ..report import Origin, Tensor
 from .order import ConvolutionOrder, usual_order
 from .search import find_order
-from .unfolding import Correlate, Geometry, correlate, filter_gradient, layout_of, transposed
+from .unfolding import Correlate, Geometry, band_of, correlate, filter_gradient, layout_of, transposed
 
 aten = torch.ops.aten
 
@@ -135,26 +136,41 @@ def convolution(engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, *option
     # For an empty batch, PyTorch checks the rest.
     shape = engine.planned(("shape", *call), lambda: aten.convolution(x[:0], weight, bias, *options).shape)
     geometry = _geometry(x, weight, [bias], groups, stride, padding, dilation)
+    multiply_adds = len(x) * (x.shape if is_transposed else shape)[1:].numel() * weight.shape[1:].numel()
+
+    def whole_transposed(box: Box | None) -> Tensor:
+        result = transposed(_by_default_order(engine, "convolution", False), x, weight, geometry, shape[2:])
+        return _with_bias(_laid_out(result, x, weight), bias)
+
     if is_transposed:
         if min(shape[2:]) < 1 or any(more >= max(steps) for more, *steps in zip(extra, stride, dilation, strict=False)):
             raise NotCoveredError("its padding leaves no result, or its output_padding is too large")
-        result = transposed(_by_default_order(engine, "convolution", False), x, weight, geometry, shape[2:])
-        result = _laid_out(result, x, weight)
-    else:
-        plan, start = engine.planned(call, partial(_forward_plan, engine, x, weight, bias, geometry)), None
-        engine.will_run(plan.key)
+        return engine.compute("", multiply_adds, (), whole_transposed)
+    plan = engine.planned(call, partial(_forward_plan, engine, x, weight, bias, geometry))
+
+    def forward(box: Box | None) -> Tensor:
+        image, over = band_of(x[box[0]], weight.shape[2], geometry, box[2]) if box else (x, geometry)
         if plan.order.starts_from_bias and bias is not None:
-            start, bias = bias.reshape(groups, 1, -1), None
-        result = _correlate(engine, "convolution", plan, x, weight, geometry, start)
-    if bias is not None:
-        result += bias.reshape(-1, *[1] * (x.dim() - 2))
-    return result
+            return _correlate(engine, "convolution", plan, image, weight, over, bias.reshape(groups, 1, -1))
+        return _with_bias(_correlate(engine, "convolution", plan, image, weight, over), bias)
+
+    return engine.compute(plan.key, multiply_adds, (1, shape[1], 1), forward)
+
+
+def _with_bias(result: Tensor, bias: Tensor) -> Tensor:
+    return result if bias is None else result.add_(bias.reshape(-1, *[1] * (result.dim() - 2)))
 
 
 def convolution_backward(engine: Engine, gradient: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Any:
-    _, stride, padding, dilation, is_transposed, _, groups, wanted = options
     if x.numel() == 0 or weight.numel() == 0:
         return aten.convolution_backward(gradient, x, weight, *options)
+    is_transposed, wanted = options[4], options[7]
+    multiply_adds = (x if is_transposed else gradient).numel() * weight.shape[1:].numel() * sum(wanted[:2])
+    return engine.compute("", multiply_adds, (), lambda box: _gradients(engine, gradient, x, weight, *options))
+
+
+def _gradients(engine: Engine, gradient: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Any:
+    _, stride, padding, dilation, is_transposed, _, groups, wanted = options
     geometry = _geometry(x, weight, [gradient], groups, stride, padding, dilation)
     compute, results = _by_default_order(engine, "convolution_backward", True), [None, None, None]
     if wanted[0] and is_transposed:

@@ -11,7 +11,7 @@ from torch._prims_common import suggest_memory_format
 from torch.nn.functional import pad
 
 from ...runtime.drivers.native import thread_count
-from ...support import ceil_div, slices
+from ..boxes import boxes
 from ..report import Tensor
 
 # Elements of the unfolded input: what a core's cache holds, and what fills a GPU.
@@ -75,14 +75,6 @@ def _in_blocks(x: Tensor, axis: int, block: int) -> Tensor:
     return x.unflatten(axis, (-1, block)).movedim(axis + 1, -1)
 
 
-def _boxes(extents: Sequence[int], most: int) -> list[tuple[slice, ...]]:
-    """Nearly equal boxes of at most so many places."""
-    first, *others = extents
-    if (inner := math.prod(others)) > most:
-        return [(at, *box) for at in slices(first, 1) for box in _boxes(others, most)]
-    return [(at,) for at in slices(first, ceil_div(first, ceil_div(first, most // inner)))]
-
-
 Multiply = Callable[[Tensor, Tensor], Tensor]
 Correlate = Callable[[Tensor, Tensor, Geometry], Tensor]
 
@@ -96,10 +88,18 @@ def correlate(multiply: Multiply, blocks: Blocks, x: Tensor, weight: Tensor, geo
     by_group = result.unflatten(1, (groups, -1)).transpose(0, 1).movedim(2, -1)
     row = groups * max(k, outputs)
     in_cache = max(_AT_ONCE_FOR_A_THREAD * thread_count(), _FEWEST_ROWS * row) if x.is_cpu else _AT_ONCE
-    for box in _boxes(unfolded.places, max(min(in_cache, _AT_ONCE) // row, 1)):
+    for box in boxes(unfolded.places, max(min(in_cache, _AT_ONCE) // row, 1)):
         rows, part = unfolded.windows[(slice(None), *box)], by_group[(slice(None), *box)]
         part.copy_(multiply(rows.reshape(groups, -1, k), unfolded.filters).view(part.shape))
     return result
+
+
+def band_of(x: Tensor, taps: int, geometry: Geometry, rows: slice) -> tuple[Tensor, Geometry]:
+    """The input and the geometry that give only those rows of the result. A filter has `taps` along them."""
+    step, side, spacing = (each[0] for each in geometry[:3])
+    x = pad(x, (0, 0) * (x.dim() - 3) + (side, side))
+    band = x[:, :, rows.start * step : (rows.stop - 1) * step + (taps - 1) * spacing + 1]
+    return band, geometry._replace(padding=[0, *geometry.padding[1:]])
 
 
 def layout_of(x: Tensor, weight: Tensor) -> Any:
