@@ -242,6 +242,10 @@ def audit(
     attention. The model runs as usual. A kernel that `profile` lacks is identified first, so only a profile from a
     sound GPU shows a fault that every call has.
     """
-    sample = (None, None) if every_output else (whole_number(lines, "lines"), Budget())
-    with _auditing(Auditor(_present_gpu(arch) if profile is None else Profile.load(profile), *sample, seed)) as found:
+    known = _present_gpu(arch) if profile is None else Profile.load(profile)
+    if every_output:
+        engine = Auditor(known, None, None, seed)
+    else:
+        engine = Auditor(known, whole_number(lines, "lines"), Budget(), seed)
+    with _auditing(engine) as found:
         yield found

@@ -1,10 +1,12 @@
-"""Boxes of an array's elements, as indices."""
+"""Boxes of a result's elements, as indices."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from ..api import Attention
 from ..support import ceil_div, slices
 
 Box = tuple[slice, ...]  # of the first axes. The rest are whole.
@@ -27,3 +29,19 @@ def random_box(extents: Sequence[int], grains: Sequence[int], share: float, rng:
         box.append(slice(start, min(start + length, extent)))
         share *= extent / length
     return tuple(box)
+
+
+def attention_in(call: Attention, box: Box | None) -> Attention:
+    """The problem whose result is a box of the batch, the heads and the queries. It has whole groups of heads."""
+    if box is None:
+        return call
+    extents, held = call.extents, {}
+    key_heads = slice(box[1].start // extents.group, box[1].stop // extents.group)
+    for name, x in call.held.items():
+        codes, cuts = x.codes[(None,) * (4 - x.codes.ndim)], (box[0], key_heads) if name in ("k", "v") else box
+        index = tuple(cut if length > 1 else slice(None) for cut, length in zip(cuts, codes.shape, strict=False))
+        held[name] = x._replace(codes=codes[index])
+    batch, heads, queries = (cut.stop - cut.start for cut in box)
+    part = extents._replace(batch=batch, heads=heads, key_heads=heads // extents.group, queries=queries)
+    diagonal = None if call.diagonal is None else call.diagonal + box[2].start
+    return replace(call, held=held, batch=(batch,), extents=part, diagonal=diagonal)

@@ -58,7 +58,7 @@ def _cast(formula: Formula, dtype: Any, *sources: Any) -> Cast:
 def _codes(formula: Formula, dtype: Any, operands: Sequence[Any]) -> Array:
     sources = [x.dtype if isinstance(x, torch.Tensor) else None for x in operands]
     arrays = [x if source is None else codes_of(x) for x, source in zip(operands, sources, strict=True)]
-    return HOST.apply(_cast(formula, dtype, *sources), *np.broadcast_arrays(*arrays))[0]
+    return HOST.apply(_cast(formula, dtype, *sources), *arrays)[0]
 
 
 def computed(formula: Formula, dtype: Any, *operands: Any) -> Tensor:
