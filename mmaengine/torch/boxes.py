@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -44,4 +43,4 @@ def attention_in(call: Attention, box: Box | None) -> Attention:
     batch, heads, queries = (cut.stop - cut.start for cut in box)
     part = extents._replace(batch=batch, heads=heads, key_heads=heads // extents.group, queries=queries)
     diagonal = None if call.diagonal is None else call.diagonal + box[2].start
-    return replace(call, held=held, batch=(batch,), extents=part, diagonal=diagonal)
+    return call._replace(held=held, batch=(batch,), extents=part, diagonal=diagonal)

@@ -28,6 +28,7 @@ _TYPES = (
     *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz),
 )
 _MOST_PLANS = 4096
+_TF32X3 = Schedule(pieces="tf32x3")
 
 
 class NotCoveredError(UnsupportedError):
@@ -57,18 +58,6 @@ def _rocblas_uses_bf16() -> bool:
     if uses_bf16 and _is_set("ROCBLAS_INTERNAL_FP16_ALT_IMPL_RNZ"):
         raise NotCoveredError("the rounding of ROCBLAS_INTERNAL_FP16_ALT_IMPL_RNZ is not emulated")
     return uses_bf16
-
-
-def _tf32x3(a: Tensor, b: Tensor, atom: Atom, backend: BackendLike | None) -> Tensor:
-    """CUTLASS's float32: for each instruction's k, small a x big b, big a x small b, then big a x big b."""
-
-    def in_turn(x: Tensor, order: tuple[int, ...]) -> Tensor:
-        x = torch.nn.functional.pad(x, (0, -x.shape[-1] % atom.shape.k)).unflatten(-1, (-1, atom.shape.k))
-        big = (x.view(torch.int32) & ~0x1FFF).view(torch.float32)
-        parts = (big, x - big)
-        return torch.cat([parts[index] for index in order], -1).flatten(-2)
-
-    return gemm(in_turn(a, (1, 0, 0)), in_turn(b.mT, (0, 1, 0)).mT, atom=atom, backend=backend, rounding="nearest_away")
 
 
 class Choice(NamedTuple):
@@ -229,7 +218,9 @@ class Engine:
     def fused_multiply(self, a: Tensor, b: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         """How a fused attention kernel multiplies such factors. It is compiled ahead, so no switch reaches it."""
         atom = self.atom_for(a, b, allows_tf32=self.arch.vendor == "nvidia")
-        return partial(self._apply_thrice if atom.types[1] == "tf32" else self.apply, "attention", atom)
+        if atom.types[1] == "tf32":
+            return partial(self.apply, "attention as tf32x3", atom, schedule=_TF32X3)
+        return partial(self.apply, "attention", atom)
 
     def apply(
         self,
@@ -256,11 +247,6 @@ class Engine:
             self.report.emulated[operator, atom] += products
             self.report.kernels[operator, atom, origin] += products
             self.report.multiply_adds += multiply_adds
-
-    def _apply_thrice(self, operator: str, atom: Atom, a: Tensor, b: Tensor) -> Tensor:
-        product = _tf32x3(a, b, atom, self.backend)
-        self.note(f"{operator} as tf32x3", atom, product.numel() * a.shape[-1], "assumed")
-        return product
 
     def pass_over(self, operator: str, reason: str, multiply_adds: int | None = None) -> None:
         if not self.strict or threading.get_ident() != self._thread:
