@@ -39,6 +39,7 @@ _INTRINSICS = {
     "fused_multiply_add": "fma",
     "multiply_add": "fmuladd",
 }
+_PERMUTED = 16  # words in a register of AVX-512
 
 
 class Registers(NamedTuple):
@@ -161,6 +162,8 @@ class Instructions(Printer[Registers]):
                 return self.emit(f"fneg {kind} {x}" if source.kind == "f" else f"sub {kind} zeroinitializer, {x}")
             case "invert":
                 return self.emit(f"xor {kind} {x}, {self.spread(Registers(('-1',)), source, width)[0]}")
+            case "look_up" if width == _PERMUTED and value.detail.itemsize == 4 and len(value.detail) in (32, 64):
+                return self._permuted(value.detail, x, kind)
             case "look_up":
                 return self._look_up(value.detail, f"{kind} {x}", width)
             case "view":
@@ -170,6 +173,23 @@ class Instructions(Printer[Registers]):
                 name = self.emit(f"{cast} {kind} {x} to {result}")
                 return self.emit(f"freeze {result} {name}") if cast == "fptosi" else name  # else undefined out of range
         raise NotImplementedError(op)
+
+    def _permuted(self, table: np.ndarray[Any, Any], index: str, kind: str) -> str:
+        """A small table as registers. With AVX-512 each takes one permutation, which is far quicker than a gather."""
+        lane, scalar = kind.split()[-1][:-1], type_of(table.dtype)
+        vector, mask = type_of(table.dtype, _PERMUTED), type_of(np.dtype(bool), _PERMUTED)
+        within, result = self.emit(f"and {kind} {index}, splat ({lane} {_PERMUTED - 1})"), ""
+        for first in range(0, len(table), _PERMUTED):
+            items, picked = ", ".join(f"{scalar} {item}" for item in table[first : first + _PERMUTED]), "poison"
+            for at in range(_PERMUTED):
+                place = self.emit(f"extractelement {kind} {within}, i32 {at}")
+                item = self.emit(f"extractelement {vector} <{items}>, {lane} {place}")
+                picked = self.emit(f"insertelement {vector} {picked}, {scalar} {item}, i32 {at}")
+            if result:
+                reaches = self.emit(f"icmp sge {kind} {index}, splat ({lane} {first})")
+                picked = self.emit(f"select {mask} {reaches}, {vector} {picked}, {vector} {result}")
+            result = picked
+        return result
 
     def _look_up(self, table: np.ndarray[Any, Any], index: str, width: int) -> str:
         scalar, name = type_of(table.dtype), f"@table{hashlib.sha256(table.tobytes()).hexdigest()[:16]}"

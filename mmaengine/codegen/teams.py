@@ -4,6 +4,7 @@ A team is one thread of the CPU with its vector lanes, or one block of a GPU's t
 earlier ones stored. The methods print code.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -16,11 +17,12 @@ from ..numerics import Values
 from ..support import round_up
 from .cpu_kernels import BlockKernel
 from .cpu_product import BlockProduct, Strided, Tile, scratch_bytes
-from .llvm import across_lanes, lane_numbers
+from .llvm import across_lanes, lane_numbers, rows_of
 from .llvm_function import Variable
 from .trace import as_value
 
 _WIDEST_VECTOR = 128  # lanes
+_INTERLEAVED = 4  # vectors
 
 
 class Cell(NamedTuple):
@@ -76,6 +78,10 @@ class Team(ABC):
     def multiply(self, product: Product) -> None:
         """A stage. If narrow lanes cannot do it, the tile is left to the kernel's fallback."""
 
+    def each_cell_interleaved(self, first: Any, last: Values, columns: int) -> AbstractContextManager[Cell]:
+        """As `each_cell`, for a long chain of operations on tables alone."""
+        return self.each_cell(first, last, columns)
+
     def is_fine(self) -> Any:
         """Whether it is still worth going on."""
         return True
@@ -117,6 +123,12 @@ class CpuTeam(Team, BlockKernel):
     def each_cell(self, first: Any, last: Values, columns: Any, left: Any = 0) -> Iterator[Cell]:
         with self.f.loop(first, last) as row, self.f.loop(left, columns, self.lanes) as column:
             yield Cell(row, column, self.lanes)
+
+    @contextmanager
+    def each_cell_interleaved(self, first: Any, last: Values, columns: int) -> Iterator[Cell]:
+        at_once = math.gcd(columns, _INTERLEAVED * self.lanes)
+        with self.f.loop(first, last) as row, self.f.loop(0, columns, at_once) as column:
+            yield Cell(row, column + rows_of(range(0, at_once, self.lanes)), self.lanes)
 
     def multiply(self, product: Product) -> None:
         f = self.f

@@ -77,11 +77,11 @@ class SpecialUnit:
     tables: dict[str, Parabolas]
 
     def ex2(self, x: Values) -> Values:
-        size = (np.where(abs(x) < 255, abs(x), 255) * np.float32(_ONE)).astype(np.int32)
-        fixed = np.where(x < 0, np.where((size & _FRACTION) == 0, -size, ~size), size)
-        whole = fixed >> _FRACTION_BITS
-        word = self.tables["ex2"](fixed & _FRACTION) + ((whole + 126) << _FRACTION_BITS)
-        word = np.where(whole < -126, 0, np.where(whole > 127, _INFINITY, word))
+        above = np.where(x > -127, x, -127)
+        fixed = (np.where(above < 128, above, 128) * np.float32(_ONE)).astype(np.int32)
+        fixed = np.where((fixed < 0) & ((fixed & _FRACTION) != 0), fixed - 1, fixed)  # negated by inverting its bits
+        word = self.tables["ex2"](fixed & _FRACTION) + (fixed & ~_FRACTION) + (126 << _FRACTION_BITS)  # infinity at 128
+        word = np.where(fixed < -126 << _FRACTION_BITS, 0, word)
         return np.where(x != x, _NAN, word).view(np.float32)
 
     def lg2(self, x: Values) -> Values:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...arithmetic.lanes import fold_pairs
 from ...numerics import F32, Cast, FloatFormat, Store, Values, decode, encode
+from ...numerics.casts import CkToBf16
 from ...numerics.libdevice import exp, fma, log
 from ...numerics.special import canonical
 from ...spec.attention_records import WARP_KEYS, SoftmaxRecord
@@ -199,4 +200,6 @@ softmax_of = cache(Softmax)  # so that a step is the same cast in every call, an
 @cache
 def narrowing(fmt: FloatFormat) -> Cast:
     """From float32 values to codes, as a GPU converts."""
+    if fmt.name == "bf16":  # a third of the general cast's work, which every weight goes through
+        return lambda values: (CkToBf16("ck_standard_asm", False)(values.view(np.uint32))[0], values < values)
     return lambda values: Store(F32, fmt)(encode(F32, canonical(values)))

@@ -172,7 +172,7 @@ class Walk(_Stages):
             new = np.maximum(old, team.largest(reduce(np.maximum, scores)))  # a NaN still reaches the row's sums
             self.peak.store(row, new)
             self.decay.store(row, _apply(softmax.decay, old, new))
-        with team.each_cell(first, self.rows, keys) as cell:
+        with team.each_cell_interleaved(first, self.rows, keys) as cell:
             weight = _apply(softmax.weight, cell.of(self.scores), self.peak.load(cell.row))
             cell.set(self.scores, weight)
             cell.set(self.weights, _apply(narrowing(self.form.inputs), weight))
