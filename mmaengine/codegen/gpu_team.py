@@ -124,7 +124,7 @@ class GpuTeam(Team):
         self.f.lines.append("__syncthreads();")
 
     @contextmanager
-    def each_cell(self, first: Any, last: Values, columns: Any, left: Any = 0) -> Iterator[Cell]:
+    def each_cell(self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = 1) -> Iterator[Cell]:
         with (
             self.f.loop((self.thread >> 5) + first, last, self.block.threads // _WARP, np.int32) as row,
             self.f.loop((self.thread & (_WARP - 1)) + left, columns, _WARP, np.int32) as column,

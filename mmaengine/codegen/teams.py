@@ -17,7 +17,7 @@ from ..numerics import Values
 from ..support import round_up
 from .cpu_kernels import BlockKernel
 from .cpu_product import BlockProduct, Strided, Tile, scratch_bytes
-from .llvm import across_lanes, lane_numbers, rows_of
+from .llvm import across_lanes, lane_numbers, rows_of, splat
 from .llvm_function import Variable
 from .trace import as_value
 
@@ -37,6 +37,10 @@ class Cell(NamedTuple):
 
     def set(self, table: Strided, value: Values) -> None:
         table.codes.store(table.at(self.row, self.column), value)
+
+    def zeros(self) -> Values:
+        zero = as_value(0, np.float32)
+        return splat(zero, self.lanes) if self.lanes else zero
 
     def columns(self) -> Values:
         """Each lane's, as int32."""
@@ -71,7 +75,9 @@ class Team(ABC):
         """A stage."""
 
     @abstractmethod
-    def each_cell(self, first: Any, last: Values, columns: Any, left: Any = 0) -> AbstractContextManager[Cell]:
+    def each_cell(
+        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = _WIDEST_VECTOR
+    ) -> AbstractContextManager[Cell]:
         """A stage. The last lanes may lie past the columns, for which tables have room."""
 
     @abstractmethod
@@ -120,9 +126,12 @@ class CpuTeam(Team, BlockKernel):
         return self.f.loop(first, last)
 
     @contextmanager
-    def each_cell(self, first: Any, last: Values, columns: Any, left: Any = 0) -> Iterator[Cell]:
-        with self.f.loop(first, last) as row, self.f.loop(left, columns, self.lanes) as column:
-            yield Cell(row, column, self.lanes)
+    def each_cell(
+        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = _WIDEST_VECTOR
+    ) -> Iterator[Cell]:
+        lanes = min(self.lanes, most_lanes)
+        with self.f.loop(first, last) as row, self.f.loop(left, columns, lanes) as column:
+            yield Cell(row, column, lanes)
 
     @contextmanager
     def each_cell_interleaved(self, first: Any, last: Values, columns: int) -> Iterator[Cell]:

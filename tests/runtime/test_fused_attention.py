@@ -12,7 +12,7 @@ from mmaengine.runtime.attention import fused
 from mmaengine.runtime.models import gpu
 
 IN_CI = os.environ.get("CI") == "true"
-# Kernel, chip, type, queries, value width and mask. Each is compiled once, and run on many problems.
+# Kernel, chip, type, queries, value width, mask and any promote_every. Each is compiled once, and run on many problems.
 FORMS = [
     ("cudnn", "H100", "bf16", 200, 40, None),
     ("cudnn", "H100", "f16", 1, 64, "boolean"),
@@ -22,11 +22,15 @@ FORMS = [
     ("efficient", "RDNA3", "f16", 90, 64, "boolean"),
     ("cudnn", "H100", "e4m3", 40, 32, None),
     ("flash", "pvc", "f32", 20, 20, "added"),
+    ("efficient", "H100", "f32", 40, 50, None),
+    ("efficient", "A100", "f32", 10, 140, "boolean"),
+    ("flash", "H100", "e4m3", 30, 32, None, 32),
+    ("cudnn", "RDNA4", "f16", 1, 32, None, 16),
 ]
 
 
 def hard_problem(form, seed):
-    kernel, arch, type, queries, value_width, mask = form
+    kernel, arch, type, queries, value_width, mask, *promotion = form
     rng = np.random.default_rng(seed)
     queries, keys, width = int(rng.integers(queries // 2, queries)) + 1, int(rng.integers(1, 700)), rng.integers(1, 50)
     arrays = inputs("f32", 2 * int(rng.integers(1, 4)), 2, queries, keys, width, value_width, (1 + seed % 2,), seed)
@@ -45,6 +49,7 @@ def hard_problem(form, seed):
         "kernel": kernel,
         "arch": arch,
         "mask": masks.get(mask),
+        "promote_every": promotion[0] if promotion else None,
         "causal": [False, True, "bottom_right"][rng.integers(3)],
         "splits": [None, 1, 3][rng.integers(3)],
         "scale": [0.2, 0.2, 0.2, 0.2, 0.0, -0.2][rng.integers(6)],
@@ -68,7 +73,7 @@ def test_the_cpus_kernel_gives_the_bits_of_the_steps(form, monkeypatch):
     assert [differing_bytes(form, seed, monkeypatch, fused.attend_fused) for seed in range(12)] == [0] * 12
 
 
-@pytest.mark.parametrize("form", [FORMS[1], ("efficient", "MI250", "bf16", 20, 70, None)], ids=str)
+@pytest.mark.parametrize("form", [FORMS[1], ("efficient", "MI250", "bf16", 20, 70, None), FORMS[8]], ids=str)
 def test_the_gpus_kernel_text_gives_them_on_the_cpu(form, monkeypatch, host_as_gpu):
     def attend(job, launch, products):
         return fused.attend_fused(job, launch, products._replace(backend=gpu.GpuBackend()))

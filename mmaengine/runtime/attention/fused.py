@@ -1,7 +1,7 @@
 """Attention in one kernel, on backends cpu and gpu."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,25 +34,51 @@ _NO_PARTS = np.zeros(1, np.float32)
 
 
 def attend_fused(job: AttentionJob, launch: Launch, products: Products) -> bool:
-    """It does nothing, and says so, if the job needs more than a model's plain products."""
+    """It does nothing, and says so, unless the job is a model's on float32 sums, with no schedule but promotion."""
     arithmetic, backend, extents = products.atom.arithmetic, products.backend, job.extents
-    line = round_up(max(extents.width, extents.value_width), 64)
-    if products.thrice or products.schedule.options or not arithmetic.c == arithmetic.d == F32:
+    blocks = _gpu_blocks(arithmetic, launch.tile.keys) if type(backend) is GpuBackend else []
+    if not (
+        (blocks or type(backend) is CpuBackend)
+        and max(extents.width, extents.value_width, launch.tile.keys) <= _LONGEST_LINE
+        and _takes(products)
+    ):
         return False
-    if max(line, launch.tile.keys) > _LONGEST_LINE:
-        return False
-    formats = products.input_format, job.result_format, job.mask_format
-    form = Form(
-        launch.kernel.softmax, launch.tile, launch.kernel.blocks, launch.merge, line, *formats, job.hidden_score
-    )
-    if type(backend) is CpuBackend:
-        _on_cpu(_Call(job, launch, form), arithmetic)
-        return True
-    if type(backend) is GpuBackend and (blocks := _gpu_blocks(arithmetic, launch.tile.keys)):
+    if products.thrice:
+        q, k, v = products.in_pieces(job.q, job.k, job.v)
+        job = job._replace(q=q, k=k, v=v, extents=extents._replace(width=q.shape[-1]))
+    call = _Call(job, launch, _form(job, launch, products))
+    if blocks:
         block = next((block for block in blocks if block.rows >= extents.queries * extents.group), blocks[-1])
-        _on_gpu(_Call(job, launch, form), arithmetic, block, backend.memory)
-        return True
-    return False
+        _on_gpu(call, arithmetic, block, backend.memory)
+    else:
+        _on_cpu(call, arithmetic)
+    return True
+
+
+def _form(job: AttentionJob, launch: Launch, products: Products) -> Form:
+    return Form(
+        softmax=launch.kernel.softmax,
+        tile=launch.tile,
+        blocks=launch.kernel.blocks,
+        merge=launch.merge,
+        query_line=round_up(job.extents.width, 64),
+        line=round_up(job.extents.value_width, 64),
+        promotion=products.promotion,
+        piece=products.atom.shape.k if products.thrice else None,
+        inputs=products.input_format,
+        result=job.result_format,
+        mask=job.mask_format,
+        hidden_score=job.hidden_score,
+    )
+
+
+@lru_cache(256)
+def _takes(products: Products) -> bool:
+    arithmetic, options = products.atom.arithmetic, products.schedule.options.keys() - {"accumulator"}
+    is_promoted = options == {"promote_every"} and not products.thrice
+    if is_promoted:
+        products.schedule.parts(products.atom, 1)  # which refuses a part that ends within an instruction
+    return arithmetic.c == arithmetic.d == F32 and (is_promoted or not options)
 
 
 class _Call(NamedTuple):

@@ -27,6 +27,10 @@ def _small(word: Values) -> tuple[Values, Values]:
     return np.where(abs(rest) < np.inf, encode(F32, rest) + 0x1000, encode(F32, rest)), word != word
 
 
+# The pieces that each of the three instructions takes.
+PIECES_OF = {"a": (_small, _big, _big), "b": (_big, _small, _big)}
+
+
 class Products(NamedTuple):
     backend: Backend
     atom: Atom
@@ -41,8 +45,8 @@ class Products(NamedTuple):
         """A @ B + C as float32, from codes of A and B and float32s of C. All are in the backend's workplace."""
         memory, operands, schedule = self.backend.memory, self.atom.operands, self.schedule
         if self.thrice:
-            a = self._in_turn(a, leftover_first, "small", "big", "big")
-            b = self._in_turn(b.swapaxes(1, 2), leftover_first, "big", "small", "big").swapaxes(1, 2)
+            a = self._in_turn(a, "a", leftover_first)
+            b = self._in_turn(b.swapaxes(1, 2), "b", leftover_first).swapaxes(1, 2)
             schedule = Schedule.of(None, {"promote_every": 3 * _TILE}).under(schedule)
         if c is not None:
             c = (
@@ -56,8 +60,22 @@ class Products(NamedTuple):
             d, _ = memory.workplace.apply(Convert(fmt, F32, "nearest_even", "ieee"), d)
         return d.view(np.float32)
 
-    def _in_turn(self, codes: Array, leftover_first: bool, *order: str) -> Array:
-        """Along the last axis, each instruction's k as these pieces.
+    @property
+    def promotion(self) -> tuple[int, int] | None:
+        """The k that a product's first accumulator takes, and each later one, of factors from `in_pieces`."""
+        if self.thrice:
+            return 3 * self.atom.shape.k, 3 * _TILE
+        every = self.schedule.promote_every
+        return (every, every) if every else None
+
+    def in_pieces(self, q: Array, k: Array, v: Array) -> tuple[Array, Array, Array]:
+        """For a kernel that multiplies thrice, and needs no zeros in front."""
+        own = np.s_[..., 3 * (_TILE - self.atom.shape.k) :]
+        values = self._in_turn(v.swapaxes(-1, -2), "b", False)[own].swapaxes(-1, -2).copy()
+        return self._in_turn(q, "a", True)[own], self._in_turn(k, "b", True)[own], values
+
+    def _in_turn(self, codes: Array, role: str, leftover_first: bool) -> Array:
+        """Along the last axis, each instruction's k as the role's three pieces.
 
         CUTLASS empties its accumulator after the first instruction of each tile, so zeros in front move those places to
         the ends of tiles.
@@ -69,5 +87,5 @@ class Products(NamedTuple):
         padded[..., start : start + first] = codes[..., :first]
         padded[..., start + first + gap : start + gap + k] = codes[..., first:]
         padded = padded.reshape(*lines, -1, step)
-        pieces = {"big": workplace.apply(_big, padded)[0], "small": workplace.apply(_small, padded)[0]}
-        return workplace.xp.concatenate([pieces[name] for name in order], -1).reshape(*lines, -1)
+        pieces = {cast: workplace.apply(cast, padded)[0] for cast in (_big, _small)}
+        return workplace.xp.concatenate([pieces[cast] for cast in PIECES_OF[role]], -1).reshape(*lines, -1)

@@ -17,6 +17,7 @@ from ...codegen.trace import as_value
 from ...numerics import Cast, FloatFormat, Format, Values
 from ...spec.attention_records import WARP_KEYS, SoftmaxRecord, TileRecord
 from .merging import threads_of_a_row
+from .products import PIECES_OF
 from .softmax import Factors, Softmax, narrowing
 
 # What follows a row's outputs in the array of parts. The last three are the merge's own.
@@ -31,7 +32,10 @@ class Form(NamedTuple):
     tile: TileRecord
     blocks: str  # their order
     merge: str
-    line: int  # at least both widths
+    query_line: int  # at least the width
+    line: int  # at least the value width
+    promotion: tuple[int, int] | None  # the k of a product's first accumulator, and of each later one
+    piece: int | None  # if float32 is built of three instructions, the k of one
     inputs: Format
     result: FloatFormat
     mask: FloatFormat | None  # of a mask that is added
@@ -136,7 +140,9 @@ class Walk(_Stages):
     def _set_up(self) -> None:
         team, form, (q, strides) = self.team, self.form, self.q
         self.accumulators = {"carried": 1, "added": 2, "by_warp": form.tile.keys // WARP_KEYS}[form.tile.outputs]
-        self.queries, self.weights = (team.table(q.dtype, size) for size in (form.line, form.tile.keys))
+        self.k_for_a_key = 3 if form.piece else 1
+        self.queries = team.table(q.dtype, form.query_line)
+        self.weights = team.table(q.dtype, self.k_for_a_key * form.tile.keys)
         self.scores = team.table(np.float32, form.tile.keys, by_row=True)
         self.all_outputs = team.table(np.float32, self.accumulators * form.line)
         self.outputs = [self._outputs(at) for at in range(self.accumulators)]
@@ -149,7 +155,7 @@ class Walk(_Stages):
             cell.set(self.queries, q.gather(self._place(strides, cell), strides[3], count, cell.lanes))
         with team.each_cell(0, self.rows, self.sizes.value_width) as cell:
             for outputs in self.outputs:
-                cell.set(outputs, (cell.columns() & 0).view(np.float32))
+                cell.set(outputs, cell.zeros())
 
     def _outputs(self, accumulator: Any) -> Strided:
         return self.all_outputs._replace(corner=self.all_outputs.at(0, accumulator * self.form.line))
@@ -175,7 +181,14 @@ class Walk(_Stages):
         with team.each_cell_interleaved(first, self.rows, keys) as cell:
             weight = _apply(softmax.weight, cell.of(self.scores), self.peak.load(cell.row))
             cell.set(self.scores, weight)
-            cell.set(self.weights, _apply(narrowing(self.form.inputs), weight))
+            if not self.form.piece:
+                cell.set(self.weights, _apply(narrowing(self.form.inputs), weight))
+        if piece := self.form.piece:
+            with team.each_cell(first, self.rows, keys, most_lanes=piece) as cell:
+                word, within = self.f.now(cell.of(self.scores)).view(np.uint32), cell.column & (piece - 1)
+                for turn, cast in enumerate(PIECES_OF["a"]):
+                    column = 3 * (cell.column - within) + turn * piece + within
+                    cell._replace(column=column).set(self.weights, _apply(cast, word))
         with team.each_row(first, self.rows) as row:
             for sums, own in zip(self.sums, softmax.keys_of_sums(keys).tolist(), strict=True):
                 weights = (Cell(row, key).of(self.scores) for key in own)
@@ -200,7 +213,7 @@ class Walk(_Stages):
 
         seen, k = f.now(seen_by(self.rows - 1)), self._from_key(self.k, start)
         turned = k._replace(row_stride=k.column_stride, column_stride=k.row_stride)
-        self.team.multiply(Product(first, self.rows, seen, sizes.width, self.queries, turned, None, finish))
+        self._multiply(Product(first, self.rows, seen, sizes.width, self.queries, turned, None, finish), self.scores)
         with f.when(seen < keys), self.team.each_cell(first, self.rows, keys, seen) as cell:
             cell.set(self.scores, np.where(cell.columns() < count.astype(np.int32), -np.inf, softmax.missing_score))
 
@@ -210,6 +223,8 @@ class Walk(_Stages):
         with f.loop(0, tile.keys // stripe) as turn:
             outputs = self._outputs(1 if tile.outputs == "added" else turn)
             k = f.now(np.minimum(np.maximum(count - turn * stripe, 0), stripe))
+            if piece := self.form.piece:
+                k = f.now(pieces_of(k, piece) * (3 * piece))
 
             def decayed(cell: Cell) -> Values:
                 return _apply(self.softmax.decayed, cell.of(outputs), self.decay.load(cell.row))
@@ -218,9 +233,28 @@ class Walk(_Stages):
                 # A warp that has no keys adds zeros, which leaves no negative zero.
                 cell.set(outputs, np.where(k > 0, total, total + 0.0) if tile.outputs == "by_warp" else total)
 
-            weights = self.weights._replace(corner=self.weights.at(0, turn * stripe))
-            values, begin = self._from_key(self.v, start + turn * stripe), None if tile.outputs == "added" else decayed
-            self.team.multiply(Product(first, self.rows, self.sizes.value_width, k, weights, values, begin, finish))
+            weights = self.weights._replace(corner=self.weights.at(0, turn * stripe * self.k_for_a_key))
+            values = self._from_key(self.v, (start + turn * stripe) * self.k_for_a_key)
+            begin = None if tile.outputs == "added" else decayed
+            self._multiply(
+                Product(first, self.rows, self.sizes.value_width, k, weights, values, begin, finish), outputs
+            )
+
+    def _multiply(self, whole: Product, totals: Strided) -> None:
+        """`totals` is where a promoted product may keep them meanwhile."""
+        f, team, area = self.f, self.team, (whole.first, whole.last, whole.n)
+        if self.form.promotion is None:
+            return team.multiply(whole)
+        first, every = self.form.promotion
+        with team.each_cell(*area) as cell:
+            cell.set(totals, whole.start(cell) if whole.start else cell.zeros())
+        with f.loop(first - every, whole.k, every) as start:
+            at = f.now(np.maximum(start, 0))
+            a, b = whole.a._replace(corner=whole.a.at(0, at)), whole.b._replace(corner=f.now(whole.b.at(at, 0)))
+            k = np.minimum(start + every, whole.k) - at
+            team.multiply(Product(*area, k, a, b, None, lambda cell, part: cell.set(totals, part + cell.of(totals))))
+        with team.each_cell(*area) as cell:
+            whole.finish(cell, cell.of(totals))
 
     def _end(self, number: Values) -> None:
         f, team, softmax, totals, part = self.f, self.team, self.softmax, self.sums[0], self._part(number)
@@ -315,6 +349,6 @@ class Merge(_Stages):
             peak.set(merged, _apply(softmax.log_of_all, peak.of(merged), *of_threads))
             self._for_parts(lambda part: log.set(part, exp_less(part)))
         with self.team.each_cell(0, self.rows, self.sizes.value_width) as cell:
-            cell.set(outputs, (cell.columns() & 0).view(np.float32))
+            cell.set(outputs, cell.zeros())
             self._for_parts(add_share)
             self._store(cell, cell.of(outputs))
