@@ -170,7 +170,8 @@ class Auditor(Engine):
             found = identify(**product.operands, observed=product.again, **known)
         else:
             sample, actual = next(samples_of(product, _MOST_LINES, self.rng)).of(product, self._running.call.result)
-            if not differing(actual, self.apply_kernel("", sample, Choice(atom, schedule, "assumed", ""))):
+            usual = Choice(atom, self.for_result(schedule, product.out_type), "assumed", "")
+            if not differing(actual, self.apply_kernel("", sample, usual)):
                 return {"atom": atom.name, **schedule.texts}
             found = identify(**sample.operands, observed=actual, **known)
         if not found:

@@ -162,6 +162,6 @@ class _Tracked(Engine):
         sides = []
         for engine in (self, rival):
             atom, schedule, *_ = engine.kernel_of(operator, product)
-            options = schedule.under(engine.order).options | product.options | {"out_type": product.out_type}
+            options = schedule.options | product.options
             sides.append(options | Side(atom).options)
         return partial(explain, **{role: x.clone() for role, x in product.operands.items()}, between=sides)

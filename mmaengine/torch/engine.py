@@ -168,11 +168,16 @@ class Engine:
 
     def _plan(self, operator: str, product: Product) -> Choice:
         atom, schedule, is_measured = self.usual_kernel(operator, product)
+        origin = self.default_origin(is_measured)
         key = product.key(operator, f"{atom.types[1]}*{atom.types[2]}+{atom.types[0]}").lower() if self.profile else ""
-        if not key or (kernel := self.kernel_for(key, partial(self.find_kernel, product, atom, schedule))) is None:
-            return Choice(atom, schedule, self.default_origin(is_measured), key)
-        chosen = catalog.get_atom(kernel["atom"], self.arch) if "atom" in kernel else scalar_atom(self.arch.name)
-        return Choice(chosen, schedule_of(kernel), "given" if self.schedule.options else "captured", key)
+        if key and (kernel := self.kernel_for(key, partial(self.find_kernel, product, atom, schedule))) is not None:
+            atom = catalog.get_atom(kernel["atom"], self.arch) if "atom" in kernel else scalar_atom(self.arch.name)
+            schedule, origin = schedule_of(kernel), "given" if self.schedule.options else "captured"
+        return Choice(atom, self.for_result(schedule, product.out_type), origin, key)
+
+    def for_result(self, schedule: Schedule, out_type: str | None) -> Schedule:
+        """A kernel's schedule, under the user's."""
+        return Schedule.of(schedule.under(self.order), {"out_type": out_type})
 
     def find_kernel(self, product: Product, atom: Atom, schedule: Schedule) -> Kernel | None:
         """Only a capture has a real GPU to ask."""
@@ -211,8 +216,8 @@ class Engine:
     def apply_kernel(self, operator: str, product: Product, choice: Choice) -> Tensor:
         atom, schedule, origin, _ = choice
         options = {name: x for name, x in product.options.items() if name != "type"}
-        options |= product.operands
-        d = self.apply(operator, atom, schedule=schedule, origin=origin, out_type=product.out_type, **options)
+        d = gemm(**product.operands, atom=atom, backend=self.backend, schedule=schedule, **options)
+        self.note(operator, atom, product.multiply_adds, origin)
         return d if d.dtype is product.out_dtype else d.to(product.out_dtype)
 
     def fused_multiply(self, a: Tensor, b: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
@@ -222,19 +227,10 @@ class Engine:
             return partial(self.apply, "attention as tf32x3", atom, schedule=_TF32X3)
         return partial(self.apply, "attention", atom)
 
-    def apply(
-        self,
-        operator: str,
-        atom: Atom,
-        a: Tensor,
-        b: Tensor,
-        schedule: Schedule = PLAIN,
-        origin: Origin | None = None,
-        **others: Any,
-    ) -> Tensor:
+    def apply(self, operator: str, atom: Atom, a: Tensor, b: Tensor, schedule: Schedule = PLAIN) -> Tensor:
         """`gemm`, under the user's schedule too."""
-        product = gemm(a, b, atom=atom, backend=self.backend, schedule=schedule.under(self.order), **others)
-        self.note(operator, atom, product.numel() * a.shape[-1], origin or self.default_origin(False))
+        product = gemm(a, b, atom=atom, backend=self.backend, schedule=schedule.under(self.order))
+        self.note(operator, atom, product.numel() * a.shape[-1], self.default_origin(False))
         return product
 
     @cached_property

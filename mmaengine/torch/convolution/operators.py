@@ -66,7 +66,7 @@ class _Plan(NamedTuple):
 
 def _plan_of(engine: Engine, x: Tensor, order: ConvolutionOrder, origin: Origin, key: str = "") -> _Plan:
     atom = order.atom_for(x.new_empty(1, 1), engine.arch.name, engine.backend)
-    return _Plan(order, origin, atom, replace(order.schedule.under(engine.order), out_type=type_name(x.dtype)), key)
+    return _Plan(order, origin, atom, engine.for_result(order.schedule, type_name(x.dtype)), key)
 
 
 def _forward_plan(engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, geometry: Geometry) -> _Plan:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,24 +17,29 @@ Array = np.ndarray[Any, Any]
 Formula = Callable[..., Values]  # takes the special function unit, then float32 values
 
 TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-_CODES = {2: torch.uint16, 4: torch.uint32}
 
 
 class UnknownKernelError(Exception):
     """What CUDA does with such arguments is not described here."""
 
 
-def _array_of(tensor: Tensor) -> Array:
-    """Through DLPack, since `numpy()` would forbid resizing the tensor's storage ever after."""
-    return np.from_dlpack(tensor.detach().resolve_neg())
+class _Exported(NamedTuple):
+    """Through DLPack, since `numpy()` would forbid resizing the storage ever after. Tensor's own method is slow."""
+
+    tensor: Tensor
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return torch.to_dlpack(self.tensor.resolve_neg() if self.tensor.is_neg() else self.tensor)
 
 
 def widened(tensor: Tensor) -> Array:
-    return _array_of(tensor.float())
+    return np.from_dlpack(_Exported(tensor if tensor.dtype is torch.float32 else tensor.float()))
 
 
 def codes_of(tensor: Tensor) -> Array:
-    return _array_of(tensor.resolve_neg().view(_CODES[tensor.itemsize]))
+    if tensor.dtype is torch.float32:
+        return widened(tensor).view(np.uint32)
+    return np.from_dlpack(_Exported(tensor.resolve_neg().view(torch.uint16)))
 
 
 def as_tensor(codes: Array, dtype: Any) -> Tensor:
