@@ -12,7 +12,7 @@ from ..errors import MMAEngineError
 from ..spec import catalog
 from ..support import progress, resources
 from ..support.files import guarding_inputs
-from .common import gathering, progress_bar
+from .common import gathering
 
 _COMMANDS = "list show port chain run check emit backends verify record probe explain identify bound".split()  # noqa: SIM905
 
@@ -39,7 +39,7 @@ class _Commands(TyperGroup):
 
     def invoke(self, ctx: Any) -> Any:
         try:
-            with guarding_inputs(), progress.shown_by(progress_bar if sys.stderr.isatty() else None):
+            with guarding_inputs(), progress.shown_on_a_terminal():
                 return super().invoke(ctx)
         except (MMAEngineError, MemoryError) as error:
             print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)

@@ -1,14 +1,11 @@
 """Options and output that commands share."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
-
-from ..support import Advance
 
 Command = Callable[..., None]
 Arch = Annotated[str | None, typer.Option("--arch", help="An architecture, such as sm90, H100 or MI300X.")]
@@ -19,17 +16,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=1))
-
-
-@contextmanager
-def progress_bar(total: int, label: str) -> Iterator[Advance]:
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(escape(label), total=total)
-        yield lambda amount: bar.advance(task, amount)
 
 
 def gathering(

@@ -1,5 +1,6 @@
-"""Progress of long work. It is shown only while the command line has put a display in place."""
+"""Progress of long work. It is shown only while a command, `capture` or `compare` has put a display in place."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -18,6 +19,21 @@ def shown_by(display: Display | None) -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
+
+
+def shown_on_a_terminal() -> AbstractContextManager[None]:
+    return shown_by(_bar if sys.stderr and sys.stderr.isatty() else None)
+
+
+@contextmanager
+def _bar(total: int, label: str) -> Iterator[Advance]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(escape(label), total=total)
+        yield lambda amount: bar.advance(task, amount)
 
 
 def track(total: int, label: str) -> AbstractContextManager[Advance]:
