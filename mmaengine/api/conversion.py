@@ -27,10 +27,15 @@ def format_of(dtype: np.dtype[Any]) -> Format | None:
     raise OperandTypeError(f"Arrays of dtype {dtype} are not a known number format. {advice}")
 
 
+def source_of(dtype: np.dtype[Any]) -> Format | np.dtype[Any]:
+    """What `Convert` calls this dtype."""
+    return format_of(dtype) or np.dtype("u1" if dtype.kind == "b" else dtype)
+
+
 def recode(held: Held, target: Format, rounding: Any, overflow: Overflow, name: str) -> Held:
     """An array's values as codes of `target`, rounded once."""
     held = held.to(held.memory.workplace)
-    source = format_of(held.dtype) or np.dtype("u1" if held.dtype.kind == "b" else held.dtype)
+    source = source_of(held.dtype)
     cast: Cast = Convert(source, target, rounding, overflow)
     codes = held.codes
     if rounding in get_args(CkRounding):

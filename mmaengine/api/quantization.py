@@ -1,24 +1,25 @@
 """Quantising with the libraries' recipes, and back."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from ..errors import ArgumentError, known_name
-from ..numerics import F32, F64, ROUNDINGS, Format
+from ..numerics import F32, F64, Cast, Convert, FloatFormat, Format, Values, bits_of, decode
+from ..numerics.formats import CastRounding
 from ..runtime import Array
 from ..spec.catalog import get_format
 from ..support import ceil_div, round_up, slices
 from .arrays import Held, hold, home_of, present, selected
-from .conversion import deliver, recode
+from .conversion import deliver, recode, source_of
 from .operands import refuse_raw_bits
 
-_ELEMENTS_AT_ONCE = {"numpy": 1 << 16, "cupy": 1 << 24}
+_ELEMENTS_AT_ONCE = {"numpy": 1 << 18, "cupy": 1 << 24}
 
 
 class Scheme(NamedTuple):
@@ -83,6 +84,49 @@ def _as_float64(held: Held) -> Held:
     return recode(held, F64, "nearest_even", "ieee", "values")
 
 
+def _exactly(dtype: np.dtype[Any], codes: Values) -> Values:
+    return Convert(source_of(dtype), F64, "nearest_even", "ieee")(codes)[0].view(np.float64)
+
+
+@dataclass(frozen=True)
+class _Size:
+    """Integers that rise with a value's size, and are highest for a NaN: the bits of a float32, or else a float64."""
+
+    dtype: np.dtype[Any]
+
+    def __call__(self, codes: Values) -> tuple[Values, Values]:
+        fmt = source_of(self.dtype)
+        bits = bits_of(decode(fmt, codes) if isinstance(fmt, FloatFormat) else _exactly(self.dtype, codes))
+        return bits & np.iinfo(bits.dtype).max, codes != codes
+
+
+@dataclass(frozen=True)
+class _Scaled:
+    """A value times a float64, as a float64."""
+
+    dtype: np.dtype[Any]
+
+    def __call__(self, codes: Values, scales: Values) -> tuple[Values, Values]:
+        return (_exactly(self.dtype, codes) * scales.view(np.float64)).view(np.uint64), codes != codes
+
+
+@dataclass(frozen=True)
+class _Element:
+    """A value over its scale, or else times that scale's reciprocal. Where the scale is NaN, it is 0."""
+
+    dtype: np.dtype[Any]
+    rounded: Convert
+    divides: bool
+    by_way_of_f32: bool
+
+    def __call__(self, codes: Values, factors: Values) -> tuple[Values, Values]:
+        value, factor = _exactly(self.dtype, codes), factors.view(np.float64)
+        exact = value / factor if self.divides else value * factor
+        if self.by_way_of_f32:
+            exact = np.minimum(np.maximum(exact, -F32.max), F32.max).astype(np.float32).astype(np.float64)
+        return self.rounded(np.where(factor == factor, exact, 0.0).view(np.uint64))
+
+
 class _Blocks:
     """An array as (outer, K, inner), a tile at a time, so that temporaries stay small."""
 
@@ -101,12 +145,12 @@ class _Blocks:
         self.by_block = (outer, self.per_line[self.axis], inner)
 
     def tiles(self) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...], Array]]:
-        """Each one's index among the elements and among the scales, and its values as (outer, blocks, block, inner)."""
+        """Each one's index among the elements and among the scales, and its codes as (outer, blocks, block, inner)."""
         (outer, k, inner), most = self.held.codes.shape, _ELEMENTS_AT_ONCE[self.held.memory.library]
         width = min(inner, max(most // self.block, 64)) or 1
         length = min(round_up(k, self.block), round_up(ceil_div(most, width), self.block)) or 1
         for at in product(slices(outer, ceil_div(most, width * length)), slices(k, length), slices(inner, width)):
-            values = _as_float64(self.held._replace(codes=self.held.codes[at])).codes.view(np.float64)
+            values = self.held.codes[at]
             if spare := -values.shape[1] % self.block:
                 values = self.xp.pad(values, [(0, 0), (0, spare), (0, 0)])
             blocks = slice(at[1].start // self.block, ceil_div(at[1].stop, self.block))
@@ -115,8 +159,11 @@ class _Blocks:
     def largest(self) -> Array:
         """In size, for each block."""
         largest = self.xp.empty(self.by_block)
-        for _, blocks, values in self.tiles():
-            largest[blocks] = abs(values).max(axis=2)
+        for _, blocks, codes in self.tiles():
+            sizes = self.held.memory.apply(_Size(self.held.dtype), codes)[0].max(axis=2)
+            largest[blocks] = _as_float64(
+                Held(sizes.view(f"u{sizes.itemsize}"), np.dtype(f"f{sizes.itemsize}"), self.held.memory)
+            ).codes.view(np.float64)
         return largest.reshape(self.per_line)
 
     def spread(self, scales: Array, lines: int | None) -> Array:
@@ -125,11 +172,11 @@ class _Blocks:
             scales = self.xp.take(scales, self.xp.arange(self.per_line[-3 - self.axis]) // lines, axis=-3 - self.axis)
         return self.xp.broadcast_to(scales, self.per_line).reshape(self.by_block)[:, :, None]
 
-    def mapped(self, function: Callable[[Array, Array], Array], scales: Array, dtype: Any) -> Array:
-        """`function` of each tile's values and its spread scales, in the array's shape."""
+    def mapped(self, cast: Cast, scales: Array, dtype: Any) -> Array:
+        """The cast of each element and its spread scale, in the array's shape."""
         result = self.xp.empty(self.held.codes.shape, dtype)
-        for at, blocks, values in self.tiles():
-            tile = function(values, scales[blocks[0], blocks[1], :, blocks[2]])
+        for at, blocks, codes in self.tiles():
+            tile, _ = self.held.memory.apply(cast, codes, scales.view(np.uint64)[blocks[0], blocks[1], :, blocks[2]])
             result[at] = tile.reshape(len(tile), -1, tile.shape[3])[:, : at[1].stop - at[1].start]
         return result
 
@@ -157,7 +204,7 @@ def quantize(
 
     `scale_rounding="up"` gives MX scales as CUDA's libraries do. `type` replaces the scheme's type of element.
     """
-    name, mode = known_name("scheme", scheme, SCHEMES), known_name("rounding", rounding, ROUNDINGS)
+    name, mode = known_name("scheme", scheme, SCHEMES), known_name("rounding", rounding, get_args(CastRounding))
     recipe, upward = SCHEMES[name], known_name("scale_rounding", scale_rounding, ("down", "up")) == "up"
     element: Any = get_format(type or recipe.element)
     scale: Any = get_format(recipe.scale)
@@ -202,12 +249,8 @@ def quantize(
         scales = rounded(ideal, scale, "nearest_even" if scale.fraction_bits else "up" if upward else "down")
         divisors = _as_float64(scales).codes.view(np.float64)
         factors = divisors if tensor_scale is None else in_f32(1 / in_f32(divisors * tensor_scale))
-
-        def quantized(tile: Array, factor: Array) -> Array:
-            exact = tile / factor if tensor_scale is None else tile * factor
-            exact = in_f32(exact) if recipe.scale == "f32" or tensor_scale else exact
-            return rounded(xp.where(factor == factor, exact, 0.0), element, mode).codes
-
+        to_element = Convert(F64, element, mode, "saturate")  # type: ignore[arg-type]
+        quantized = _Element(held.dtype, to_element, tensor_scale is None, recipe.scale == "f32" or bool(tensor_scale))
         codes = blocks.mapped(quantized, blocks.spread(factors, recipe.lines), element.code_dtype)
         elements = deliver(Held(codes.reshape(held.codes.shape), element.dtype, held.memory), element, home)
         return Quantized(elements, deliver(scales, scale, home), tensor_scale, name, element.name, blocks.axis)
@@ -231,5 +274,5 @@ def dequantize(elements: Any, scales: Any = None, scheme: str | None = None, axi
         if factors.codes.shape != expected:
             raise ArgumentError(f"scales has shape {factors.codes.shape}; expected {expected}.")
         spread = blocks.spread(_as_float64(factors).codes.view(np.float64), recipe.lines)
-        values = blocks.mapped(blocks.xp.multiply, spread, np.float64).reshape(held.codes.shape)
-        return present(Held(values.view(np.uint64), F64.dtype, held.memory), home)
+        values = blocks.mapped(_Scaled(held.dtype), spread, np.uint64).reshape(held.codes.shape)
+        return present(Held(values, F64.dtype, held.memory), home)

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from .codec import decode, encode
+from .codec import decode, encode, is_cut_from_f32
 from .formats import F32, F64, CastRounding, FloatFormat, Format, IntFormat, Rounding
 from .primitives import Values, bits_of, fused_multiply_add, to_odd, two_sum
 from .rounding import binade, round_to_integer, round_to_precision
@@ -89,6 +89,11 @@ class Convert:
     def _to_float(self, values: Values, fmt: FloatFormat) -> tuple[Values, Values]:
         rounding = self.rounding or "nearest_even"
         rounded = round_to_precision(values, fmt.fraction_bits, fmt.min_exponent, rounding)
+        if values.dtype == np.float32 and fmt.signed and is_cut_from_f32(fmt) and self.overflow != "saturate":
+            # A carry out of the largest number already gives infinity.
+            word = np.where(values != values, bits_of(values) & -(1 << 31) | 0x7FC00000, bits_of(rounded))
+            overflowed = (abs(rounded) == np.inf) & (abs(values) < np.inf)
+            return encode(fmt, word.view(np.float32)), overflowed & (self.overflow == "refuse")
         if fmt.fraction_bits == 0 and rounding == "nearest_even":  # the code's last bit is then the exponent's
             below = binade(values)
             is_even = ((bits_of(below) >> 52) + fmt.bias + 1) & 1 == 0

@@ -12,7 +12,7 @@ _INFINITY = 0x7F800000
 _QUIET_NAN = 0x7FC00000
 
 
-def _is_cut_from_f32(fmt: FloatFormat) -> bool:
+def is_cut_from_f32(fmt: FloatFormat) -> bool:
     return (fmt.exponent_bits, fmt.bias, fmt.specials, fmt.has_zero) == (8, 127, "ieee", True)
 
 
@@ -27,12 +27,12 @@ def decode(fmt: Format, codes: Values) -> Values:
     if isinstance(fmt, IntFormat):
         spare = 32 - fmt.bits
         return (bits << spare) >> spare if fmt.signed else bits & fmt.max
-    if fmt.signed and _is_cut_from_f32(fmt):
+    if fmt.signed and is_cut_from_f32(fmt):
         return (_without_padding(fmt, bits) << (32 - fmt.bits)).view(np.float32)
     magnitude = (bits >> fmt.padding_bits) & ((1 << fmt.magnitude_bits) - 1)
     sign = (bits << (32 - fmt.bits)) & (_SIGN if fmt.signed else 0)
     word = magnitude << (23 - fmt.fraction_bits)
-    if not _is_cut_from_f32(fmt):
+    if not is_cut_from_f32(fmt):
         hidden_bit = 0 if fmt.has_zero else 1 << fmt.fraction_bits
         lowest = (magnitude + hidden_bit).astype(np.float32) * (fmt.smallest_normal * fmt.eps)
         finite = np.where(magnitude < (1 << fmt.fraction_bits), bits_of(lowest), word + ((127 - fmt.bias) << 23))
@@ -52,12 +52,12 @@ def encode(fmt: Format, values: Values) -> Values:
         return values.view(np.uint64)
     if isinstance(fmt, IntFormat):
         return (values if fmt.bits == 32 else values & ((1 << fmt.bits) - 1)).astype(fmt.code_dtype)
-    if fmt.signed and _is_cut_from_f32(fmt):
+    if fmt.signed and is_cut_from_f32(fmt):
         return _without_padding(fmt, values.view(np.uint32) >> (32 - fmt.bits)).astype(fmt.code_dtype)
     word = bits_of(values) & ~_SIGN
     negative = bits_of(values) < 0
     magnitude = word >> (23 - fmt.fraction_bits)
-    if not _is_cut_from_f32(fmt):
+    if not is_cut_from_f32(fmt):
         in_gaps = (abs(values) * 2.0**-fmt.min_exponent * 2.0**fmt.fraction_bits).astype(np.int32)
         finite = np.where(
             abs(values) < 2.0 ** (1 - fmt.bias),
