@@ -1,6 +1,5 @@
 """Every other function and command, at a usual size and at ten times that, with the most memory that it takes."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -111,6 +110,12 @@ COMMANDS = [
     f"verify --backend cpu --atom {ATOM} --arch H100",
     f"probe --backend cpu --atom {ATOM} --arch H100",
 ]
+MEASURING = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def once(call: Call) -> float:
@@ -131,23 +136,20 @@ def feature_row(name: str) -> Row:
 
 
 def process(arguments: list[str], folder: str) -> tuple[float, float]:
-    """Its seconds, and the most megabytes that it held."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{arguments} failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / 1e3
+    """Its seconds, and the most megabytes that it held. A child of this large process would count its parent's too."""
+    done = subprocess.run([sys.executable, "-c", MEASURING, *arguments], cwd=folder, check=True, capture_output=True)
+    spent, kilobytes = map(float, done.stdout.split())
+    return spent, kilobytes / 1e3
 
 
 def command_rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for name, x in zip("ab", factors(1), strict=True):
             np.save(Path(folder, f"{name}.npy"), x)
-        bare, _ = process(["-c", "import numpy, typer"], folder)
-        for command in COMMANDS:
-            spent, held = process(["-m", "mmaengine", *command.split()], folder)
-            yield f"`{command.split()[0]}`, in {held:.0f} MB; importing NumPy and Typer", 1 / spent, 1 / bare, "runs/s", None
+        bare, _ = process(["-c", "import numpy, ml_dtypes, typer"], folder)
+        for command in map(str.split, COMMANDS):
+            spent, held = process(["-m", "mmaengine", *command], folder)
+            yield f"`{command[0]}`, in {held:.0f} MB; importing its libraries", 1 / spent, 1 / bare, "runs/s", None
 
 
 def rows() -> Iterator[Row]:
