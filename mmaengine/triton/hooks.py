@@ -155,6 +155,7 @@ def _options(target: Target) -> Any:
         precisions += ["tf32"] if target.vendor == "amd" else ["tf32", "tf32x3"]
     return dataclasses.replace(
         interpreter.InterpreterOptions(),
+        sanitize_overflow=False,  # half the interpreter's time, for assertions that it then drops
         allowed_dot_input_precisions=tuple(precisions),
         max_num_imprecise_acc_default=1 << 30 if "wgmma" in target.families else 0,
     )
@@ -177,6 +178,37 @@ def _repairs_of_3_6() -> list[Any]:
     ]
 
 
+def _for_raw_bits(kind: Any, name: str, instead: Callable[[Any, Any], Any]) -> Any:
+    """The interpreter's shortcuts for sums and maxima would take raw bits for integers."""
+    shortcut = getattr(kind, name)
+
+    def apply(operation: Any, given: Any) -> Any:
+        tensors = given if isinstance(given, tuple) else (given,)
+        if any(_holds_bits(each.handle) for each in tensors):
+            return instead(operation, tensors)
+        return shortcut(operation, given)
+
+    return patch.object(kind, name, apply)
+
+
+def _scan(operation: Any, tensors: Any) -> Any:
+    return operation.generic_scan(tensors)
+
+
+def _reduce(builder: Builder, operation: Any, tensors: Any) -> Any:
+    """A sum of bf16 is rounded after each term, as the generic way does it one element at a time."""
+    terms, axis = tensors[0], operation.axis
+    if operation.combine_fn is not tl.standard._sum_combine or not terms.dtype.is_bf16():
+        return operation.generic_reduce(tensors)
+    values = _values(terms.handle)
+    with np.errstate(all="ignore"):
+        sums = np.cumsum(values, axis, values.dtype).take([-1], axis)
+    codes = builder._rounded(sums.astype(np.float32), tl.bfloat16).data
+    if axis is None:
+        codes = codes.reshape((1,) * values.ndim)
+    return operation.to_tensor(codes if operation.keep_dims else codes.squeeze(axis), terms.dtype)
+
+
 @contextmanager
 def installed(target: Target) -> Iterator[None]:
     builder = interpreter.interpreter_builder
@@ -186,17 +218,6 @@ def installed(target: Target) -> Iterator[None]:
         target.warps = keywords.get("num_warps", 4)
         return launch(executor, *arguments, **keywords)
 
-    def by_builder(kind: Any, generic: str) -> Any:
-        """The shortcuts for sums and maxima would take raw bits for integers."""
-        shortcut = kind.apply_impl
-
-        def apply(operation: Any, tensors: Any) -> Any:
-            if any(_holds_bits(each.handle) for each in tensors):
-                return getattr(operation, generic)(tensors)
-            return shortcut(operation, tensors)
-
-        return patch.object(kind, "apply_impl", apply)
-
     with ExitStack() as stack:
         stack.callback(setattr, builder, "__class__", type(builder))
         builder.__class__ = Builder
@@ -204,8 +225,9 @@ def installed(target: Target) -> Iterator[None]:
             patch.object(Builder, "target", target, create=True),
             patch.object(builder, "options", _options(target)),
             patch.object(interpreter.GridExecutor, "__call__", launch_with_warps),
-            by_builder(interpreter.ReduceOps, "generic_reduce"),
-            by_builder(interpreter.ScanOps, "generic_scan"),
+            _for_raw_bits(interpreter.ReduceOps, "apply_impl", partial(_reduce, builder)),
+            _for_raw_bits(interpreter.ScanOps, "cumsum", _scan),
+            _for_raw_bits(interpreter.ScanOps, "cumprod", _scan),
             patch.object(Autotuner, "_bench", lambda *_, **__: [0.0] * 3),  # there is no GPU to time, so the first wins
             *([] if hasattr(interpreter.InterpreterBuilder, "create_dot_scaled") else _repairs_of_3_6()),
         ):

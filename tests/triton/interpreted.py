@@ -72,6 +72,32 @@ def test_reductions_of_bf16_and_leaving_the_block():
     assert type(interpreter.interpreter_builder) is interpreter.InterpreterBuilder
 
 
+@triton.jit
+def plus(x, y):
+    return x + y
+
+
+@triton.jit
+def sums_both_ways(x, out, AXIS: tl.constexpr, KEEP: tl.constexpr):
+    places = tl.arange(0, 8)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    values = tl.load(x + places)
+    sums, stepwise = tl.sum(values, AXIS, KEEP), tl.reduce(values, AXIS, plus, KEEP)
+    tl.store(out + places, tl.where(places >= 0, sums, values))
+    tl.store(out + 128 + places, tl.where(places >= 0, stepwise, values))
+    tl.store(out + 256 + places, tl.associative_scan(values, 1, plus, reverse=True))
+
+
+@pytest.mark.parametrize(("axis", "keep"), [(0, False), (1, True), (None, False), (None, True)])
+def test_a_sum_of_bf16_has_the_bits_of_adding_one_by_one(axis, keep):
+    x, out = normal(0, "bf16", 8, 16), torch.zeros(3, 8, 16, dtype=torch.bfloat16)
+    if axis is not None:
+        x[0], x[1], x[2, :2], x[3, 3], x[4, 5] = -0.0, x[1] * 2.0**-130, torch.inf, torch.nan, -torch.inf
+    with emulate("H100"):
+        sums_both_ways[(1,)](x, out, axis, keep)
+    assert torch.equal(out[0].view(torch.int16), out[1].view(torch.int16))
+    assert torch.equal(out[2, 5:, -2], x[5:, -1] + x[5:, -2])
+
+
 def test_the_example_with_its_autotuner(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "triton_matmul.py"), run_name="__main__")
     assert capsys.readouterr().out.count("equals gemm: True") == 3
