@@ -19,8 +19,9 @@ from ..errors import BackendError, FileError
 from ..isa import Atom
 from ..runtime import Schedule
 from ..spec.catalog import PathLike, get_arch
-from ..support import share, whole_number
+from ..support import share, track, whole_number
 from ..support.files import check_writable
+from ..support.progress import shown_on_a_terminal
 from .block import Block
 from .boxes import Box, random_box
 from .budget import Budget
@@ -143,7 +144,8 @@ class Auditor(Engine):
 
     def kernel_for(self, key: str, find: Callable[[], Kernel | None]) -> Kernel | None:
         if key not in self.kernels:
-            self.kernels[key] = find()
+            with shown_on_a_terminal(), track(1, f"Identifying {key}"):
+                self.kernels[key] = find()
         return self.kernels[key]
 
     def multiply(self, operator: str, product: Product) -> Tensor:

@@ -40,6 +40,7 @@ def with_gradients(tensors, options):
 @pytest.mark.parametrize("seed", range(48 if os.environ.get("CI") == "true" else 10))
 def test_any_geometry_gives_pytorchs_sums_and_gradients(monkeypatch, seed, device):
     monkeypatch.setattr(unfolding, "_AT_ONCE", 1 << 14)
+    monkeypatch.setattr(unfolding, "_AT_ONCE_FOR_A_THREAD", 1 << seed % 10)
     tensors, options = random_convolution(seed, torch.float32)
     with mmaengine.torch.emulate(["H100", "MI300X"][seed % 2], strict=True) as report:
         results = with_gradients([x.to(device) for x in tensors], options)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch._prims_common import suggest_memory_format
 from torch.nn.functional import pad
 
 from ...runtime.drivers.native import thread_count
+from ...support import ceil_div, slices
 from ..boxes import boxes
 from ..report import Tensor
 
@@ -56,8 +57,13 @@ class Unfolded:
             x = x.unfold(3 + axis, (taps - 1) * spacing + 1, geometry.stride[axis])[..., ::spacing]
         # The groups, the places, the blocks, the taps, and a block's channels.
         self.windows = x.movedim(3 + rank, -1).movedim(2, 2 + rank)
+        self._weight = weight
         self.places = self.windows.shape[1 : 2 + rank]  # the batch, then the output's extents
-        self.filters = _in_blocks(weight, 1, block).reshape(geometry.groups, len(weight) // geometry.groups, -1).mT
+
+    @cached_property
+    def filters(self) -> Tensor:
+        groups = len(self.windows)
+        return _in_blocks(self._weight, 1, self.windows.shape[-1]).reshape(groups, len(self._weight) // groups, -1).mT
 
     def rows(self, places: Tensor) -> Tensor:
         """For places numbered as in a flattened array."""
@@ -81,16 +87,20 @@ Correlate = Callable[[Tensor, Tensor, Geometry], Tensor]
 
 def correlate(multiply: Multiply, blocks: Blocks, x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """What PyTorch calls a convolution, laid out as it would be."""
-    unfolded = Unfolded(x, weight, geometry, blocks)
-    groups, k, outputs = unfolded.filters.shape
-    shape = (len(x), len(weight), *unfolded.places[1:])
+    at_once = min(_AT_ONCE_FOR_A_THREAD * thread_count(), _AT_ONCE) if x.is_cpu else _AT_ONCE
+    batches = slices(len(x), ceil_div(4 * at_once, x.shape[1:].numel()))  # whose images are padded together
+    first = Unfolded(x[batches[0]], weight, geometry, blocks)
+    groups, k, outputs = first.filters.shape
+    shape = (len(x), len(weight), *first.places[1:])
     result = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout_of(x, weight))
-    by_group = result.unflatten(1, (groups, -1)).transpose(0, 1).movedim(2, -1)
     row = groups * max(k, outputs)
-    in_cache = max(_AT_ONCE_FOR_A_THREAD * thread_count(), _FEWEST_ROWS * row) if x.is_cpu else _AT_ONCE
-    for box in boxes(unfolded.places, max(min(in_cache, _AT_ONCE) // row, 1)):
-        rows, part = unfolded.windows[(slice(None), *box)], by_group[(slice(None), *box)]
-        part.copy_(multiply(rows.reshape(groups, -1, k), unfolded.filters).view(part.shape))
+    most_rows = max(min(max(at_once, _FEWEST_ROWS * row), _AT_ONCE) // row, 1)
+    for batch in batches:
+        unfolded = Unfolded(x[batch], weight, geometry, blocks) if batch.start else first
+        by_group = result[batch].unflatten(1, (groups, -1)).transpose(0, 1).movedim(2, -1)
+        for box in boxes(unfolded.places, most_rows):
+            rows, part = unfolded.windows[(slice(None), *box)], by_group[(slice(None), *box)]
+            part.copy_(multiply(rows.reshape(groups, -1, k), first.filters).view(part.shape))
     return result
 
 
