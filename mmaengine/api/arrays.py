@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import ArgumentError, OperandTypeError
 from ..numerics import BUILTIN_FORMATS, FloatFormat
 from ..runtime import HOST, Array, Memory
-from ..runtime.drivers.cupy import import_cupy
+from ..runtime.drivers.cupy import RECORDER, import_cupy
 from ..runtime.drivers.cupy_memory import CupyMemory
 from .libraries import NUMPY, UNSIGNED, Library, library_of
 
@@ -76,16 +76,20 @@ def home_of(values: dict[str, Any]) -> Home:
 
 
 def selected(home: Home) -> AbstractContextManager[Any]:
-    """Make the arrays' GPU current, and their library's stream. Use it only in a `with`."""
+    """Make the arrays' GPU current, and their library's stream and allocator. Use it only in a `with`."""
     if home.memory is HOST or not isinstance(home.memory, CupyMemory):
         return _UNCHANGED
     cuda, ordinal, stream = import_cupy().cuda, home.memory.gpu.ordinal, home.library.stream(home.device)
-    if cuda.runtime.getDevice() == ordinal and stream in (None, cuda.get_current_stream().ptr):
-        return _UNCHANGED
+    is_current = cuda.runtime.getDevice() == ordinal and stream in (None, cuda.get_current_stream().ptr)
+    allocator = None if RECORDER.get() else home.library.allocator()  # a recorder has wrapped it already
+    allocating = cuda.using_allocator(allocator) if allocator else _UNCHANGED
+    if is_current:
+        return allocating
     with ExitStack() as stack:
         stack.enter_context(cuda.Device(ordinal))
         if stream is not None:
             stack.enter_context(cuda.Stream.from_external(_Stream(stream)))
+        stack.enter_context(allocating)
         return stack.pop_all()
 
 

@@ -14,6 +14,7 @@ from .conversion import deliver, recode
 from .operands import as_operand
 from .planning import Plan, Request, choose, plan_call
 from .quantization import Quantized
+from .repeats import Outcome, remembered
 from .scales import are_by_line, fits_exactly, spread_scales
 from .shapes import batch_pieces, check_matrices, flatten
 
@@ -37,13 +38,15 @@ def mma(
     on the same device. `rounding` rounds A and B straight to the atom's operand types. A sparse atom takes `a` and
     `index` as `compress` gives them.
     """
-    given = {"a": a, "b": b, "c": c, "scale_a": scale_a, "scale_b": scale_b, "index": index}
+    return remembered(_mma, (a, b, c, scale_a, scale_b, None, index), (backend, atom, arch, rounding))
+
+
+def _mma(given: dict[str, Any], backend: Any, atom: Any, arch: Any, rounding: Any) -> Outcome:
     home = home_of(given)
     with selected(home):
         held, schedule = hold_operands(given), PLAIN if rounding is None else Schedule.of(None, {"rounding": rounding})
-        return _multiply(
-            plan_call(Request.of(given, held, home, atom, arch, None, backend, True, PLAIN, None)), held, home, schedule
-        )
+        planned = plan_call(Request.of(given, held, home, atom, arch, None, backend, True, PLAIN, None))
+        return Outcome(_multiply(planned, held, home, schedule), planned, home, schedule)
 
 
 def gemm(
@@ -67,16 +70,17 @@ def gemm(
     Without `atom`, it follows from `arch` and from `type`, or else the operands' dtypes. `schedule` says what else a
     kernel does. Its fields, such as `split_k` and `out_type`, may also be given as keywords.
     """
-    given = {"a": a, "b": b, "c": c, "scale_a": scale_a, "scale_b": scale_b, "bias": bias, "index": index}
     schedule = PLAIN if schedule is None and not options else Schedule.of(schedule, options)
-    if type is not None or scale_a is not None or isinstance(a, Quantized) or isinstance(b, Quantized):
-        type, schedule = unwrap(given, type, schedule)
+    return remembered(_gemm, (a, b, c, scale_a, scale_b, bias, index), (backend, atom, arch, type, schedule))
+
+
+def _gemm(given: dict[str, Any], backend: Any, atom: Any, arch: Any, type: Any, schedule: Schedule) -> Outcome:
+    type, schedule = unwrap(given, type, schedule)
     home = home_of(given)
     with selected(home):
         held = hold_operands(given)
-        return _multiply(
-            plan_call(request_of(given, held, home, atom, arch, type, backend, schedule)), held, home, schedule
-        )
+        planned = plan_call(request_of(given, held, home, atom, arch, type, backend, schedule))
+        return Outcome(_multiply(planned, held, home, schedule), planned, home, schedule)
 
 
 def gather(a: Any, b: Any, c: Any, keywords: dict[str, Any]) -> tuple[dict[str, Any], Any, Schedule]:
@@ -172,12 +176,7 @@ def request_of(
 
 
 def _multiply(planned: Plan, held: dict[str, Held], home: Home, schedule: Schedule) -> Any:
-    atom, backend, batch, extents, to_convert, is_direct = planned
-    if is_direct and not schedule.rounding:  # the commonest call, whose time is mostly Python's
-        job, memory = Job(atom, **{name: x.codes[None] for name, x in held.items()}), home.memory
-        fmt = atom.operands["d"].format if schedule is PLAIN else schedule.result_format(atom)
-        d = backend.multiply(job) if schedule is PLAIN else backend.compute(job, schedule)
-        return deliver(Held(d.reshape(extents["c"]), fmt.dtype, memory), fmt, home)
+    atom, backend, batch, extents, to_convert, _ = planned
     for name in held if schedule.rounding else to_convert:
         held[name] = as_operand(held[name], atom, name, schedule.rounding_of(name))
     fmt, shape, memory = schedule.result_format(atom), batch + extents["c"], backend.memory

@@ -1,18 +1,24 @@
 """The libraries whose arrays users pass: where an array is, its bits, and an array of that library from bits."""
 
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import ArgumentError, BackendError, OperandTypeError
 from ..runtime import HOST, Array, Memory
+from ..runtime.drivers.cupy import import_cupy
 from ..runtime.drivers.cupy_memory import cupy_memory
+from ..runtime.drivers.replay import ALIGNMENT, Span
 from ..runtime.drivers.sycl import SyclMemory, import_sycl
 
 UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+# All that a call may depend on but the data; the addresses of those that are given; and the current stream.
+Survey = tuple[list[Any], list[int], int]
 
 
 class Library:
@@ -39,8 +45,67 @@ class Library:
         """The address of its current CUDA stream, if that is not CuPy's business."""
         return None
 
+    def allocator(self) -> Callable[[int], Any] | None:
+        """Its own, for CuPy to use in the place of its pool."""
+        return None
+
+    def survey(self, operands: Sequence[Any]) -> Survey:
+        """A TypeError unless each is None or a plain array of this library."""
+        traits: list[Any] = []
+        for x in operands:
+            if x is None:
+                traits.append(x)
+            elif type(x) is np.ndarray:
+                traits += (x.dtype, x.shape)
+            else:
+                raise TypeError
+        return traits, [], 0
+
+    def span(self, array: Any) -> Span:
+        raise NotImplementedError
+
+    def maker(self, array: Any) -> Callable[[], tuple[Any, int]]:
+        """Gives an empty array with the same shape, strides and dtype, and its address."""
+        raise NotImplementedError
+
+    def workspace(self, device: Any) -> Callable[[int], tuple[Any, int]]:
+        """Gives something that holds so many bytes, and their address."""
+        raise NotImplementedError
+
+
+def _span(address: int, shape: Sequence[int], strides: Sequence[int], size: int) -> Span:
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return address + sum(x for x in reaches if x < 0), address + sum(x for x in reaches if x > 0) + size
+
 
 class CuPy(Library):
+    def survey(self, operands: Sequence[Any]) -> Survey:
+        traits: list[Any] = []
+        cupy, addresses = sys.modules["cupy"], []
+        for x in operands:
+            if x is None:
+                traits.append(x)
+            elif type(x) is cupy.ndarray:
+                data = x.data
+                traits += (x.dtype, x.shape, x.strides, data.device_id, data.ptr % ALIGNMENT)
+                addresses.append(data.ptr)
+            else:
+                raise TypeError
+        return traits, addresses, cupy.cuda.get_current_stream(data.device_id).ptr
+
+    def span(self, array: Any) -> Span:
+        return _span(array.data.ptr, array.shape, array.strides, array.itemsize)
+
+    def maker(self, array: Any) -> Callable[[], tuple[Any, int]]:
+        new = partial(
+            import_cupy().ndarray, array.shape, array.dtype, None, None if array.flags.c_contiguous else array.strides
+        )
+        return lambda: (made := new(), made.data.ptr)
+
+    def workspace(self, device: Any) -> Callable[[int], tuple[Any, int]]:
+        allocate = import_cupy().cuda.alloc
+        return lambda size: (made := allocate(size), made.ptr)
+
     def place(self, array: Any) -> tuple[Memory, Any]:
         return cupy_memory(array.data.device_id), None
 
@@ -70,10 +135,10 @@ class Torch(Library):
                 f"{name} is a {array.layout} tensor of {array.dtype}; expected dense, real, unpacked."
             )
         # Viewed as integers, it also leaves autograd behind.
-        codes = (array.resolve_neg() if array.is_neg() else array).view(_torch_dtype(UNSIGNED[dtype.itemsize]))
-        memory, device = _torch_place(array.device)
-        if memory is HOST:
+        codes = (array.resolve_neg() if array.is_neg() else array).view(_torch_codes(array.dtype))
+        if array.is_cpu:
             return codes.numpy(), dtype
+        memory, device = _torch_place(array.device)
         if isinstance(memory, SyclMemory):
             torch.xpu.current_stream(device).synchronize()  # DLPack to dpnp orders nothing
             return memory.xp.from_dlpack(codes), dtype
@@ -87,13 +152,51 @@ class Torch(Library):
         if isinstance(memory, SyclMemory):
             codes.sycl_queue.wait()
             return torch.from_dlpack(codes).view(_torch_dtype(dtype))
-        return torch.from_dlpack(codes.__dlpack__(stream=-1)).view(_torch_dtype(dtype))
+        if (storage := getattr(codes.data.mem, "storage", None)) is None:
+            return torch.from_dlpack(codes.__dlpack__(stream=-1)).view(_torch_dtype(dtype))
+        start = (codes.data.ptr - codes.data.mem.ptr) // dtype.itemsize
+        tensor = torch.empty(0, dtype=_torch_dtype(dtype), device=device)
+        return tensor.set_(storage, start, codes.shape, memory.strides(codes))
 
     def has(self, dtype: np.dtype[Any]) -> bool:
         return _torch_dtype(dtype) is not None
 
     def stream(self, device: Any) -> int | None:
-        return sys.modules["torch"].cuda.current_stream(device).cuda_stream
+        return _torch_stream()(device.index)
+
+    def allocator(self) -> Callable[[int], Any]:
+        """So results and workspaces obey `record_stream` and CUDA graphs, and no second pool hoards memory."""
+        return _torch_allocator()
+
+    def survey(self, operands: Sequence[Any]) -> Survey:
+        traits: list[Any] = []
+        plain, addresses, ordinal = _plain_tensors(), [], -1
+        for x in operands:
+            if x is None:
+                traits.append(x)
+            elif type(x) not in plain:
+                raise TypeError
+            elif x.is_cpu:
+                traits += (x.dtype, x.shape)
+            elif x.is_cuda and not x.is_neg():  # which torch would copy, unseen by a recorder
+                address, ordinal = x.data_ptr(), x.get_device()
+                traits += (x.dtype, x.shape, x.stride(), ordinal, address % ALIGNMENT)
+                addresses.append(address)
+            else:
+                raise TypeError
+        return traits, addresses, _torch_stream()(ordinal) if addresses else 0
+
+    def span(self, array: Any) -> Span:
+        return _span(array.data_ptr(), array.shape, [x * array.itemsize for x in array.stride()], array.itemsize)
+
+    def maker(self, array: Any) -> Callable[[], tuple[Any, int]]:
+        geometry = tuple(array.shape), array.stride()
+        new = partial(sys.modules["torch"].empty_strided, *geometry, dtype=array.dtype, device=array.device)
+        return lambda: (made := new(), made.data_ptr())
+
+    def workspace(self, device: Any) -> Callable[[int], tuple[Any, int]]:
+        allocate = partial(sys.modules["torch"].UntypedStorage, device=device)
+        return lambda size: (made := allocate(size), made.data_ptr())
 
 
 class Jax(Library):
@@ -189,9 +292,42 @@ def _torch_place(device: Any) -> tuple[Memory, Any]:
 
 
 @cache
+def _plain_tensors() -> tuple[type, ...]:
+    return sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter
+
+
+@cache
+def _torch_stream() -> Callable[[int], int]:
+    """What Triton and torch.compile call too. The public way takes several microseconds."""
+    return sys.modules["torch"]._C._cuda_getCurrentRawStream
+
+
+@cache
+def _torch_allocator() -> Callable[[int], Any]:
+    cuda, torch = import_cupy().cuda, sys.modules["torch"]
+
+    class Lent(cuda.UnownedMemory):  # type: ignore[name-defined, misc]
+        storage: Any
+
+    def allocate(size: int) -> Any:
+        ordinal = cuda.runtime.getDevice()
+        storage = torch.UntypedStorage(size, device=torch.device("cuda", ordinal))
+        memory = Lent(storage.data_ptr(), size, None, ordinal)
+        memory.storage = storage
+        return cuda.MemoryPointer(memory, 0)
+
+    return allocate
+
+
+@cache
 def _torch_dtype(dtype: np.dtype[Any]) -> Any:
     """None where torch has no such type, or only its name."""
     return None if dtype.name.endswith(("int4", "int2", "int1")) else getattr(sys.modules["torch"], dtype.name, None)
+
+
+@cache
+def _torch_codes(torch_dtype: Any) -> Any:
+    return _torch_dtype(UNSIGNED[torch_dtype.itemsize])
 
 
 @cache

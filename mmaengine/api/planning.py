@@ -18,6 +18,7 @@ from ..support import ceil_div
 from .arrays import Held, Home
 from .backends import BackendLike, get_backend
 from .conversion import format_of
+from .libraries import is_under_a_byte
 from .shapes import Dimensions, check_matrices, check_tile, extents_of
 
 _LISTS = (list, tuple)
@@ -48,7 +49,7 @@ class Plan(NamedTuple):
     batch: Dimensions
     extents: dict[str, tuple[int, int]]
     to_convert: tuple[str, ...]  # the operands that are not of their storage type, and any index, which needs a check
-    is_direct: bool  # whether each operand is one whole matrix that the backend can take as it is
+    is_direct: bool  # whether the operands make one job as they are, whatever their values
 
 
 class Wanted(NamedTuple):
@@ -98,8 +99,10 @@ def _plan(request: Request) -> Plan:
     stored = {name: x.format.dtype for name, x in atom.operands.items() if x.format.dtype_name and name != "index"}
     to_convert = tuple(name for name, dtype, _, _ in request.operands if name not in stored or dtype != stored[name])
     batch, extents = extents_of(atom, shapes)
-    is_whole = all(shape == extents[name] and all(shape) and not listed for name, _, shape, listed in request.operands)
-    is_direct = is_whole and not (to_convert or atom.instruction) and backend.memory is request.home.memory
+    is_one_job = len(batch) <= 1 or all(shape[:-2] == batch for shape in shapes.values())
+    is_empty = any(0 in shape for shape in shapes.values())
+    has_spare_bits = any(is_under_a_byte(dtype) for _, dtype, _, _ in request.operands)  # which need a check
+    is_direct = is_one_job and not (is_empty or has_spare_bits or to_convert or atom.scale_block)
     return Plan(atom, backend, batch, extents, to_convert, is_direct)
 
 

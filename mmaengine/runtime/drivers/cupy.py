@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
@@ -18,6 +19,8 @@ MAX_THREADS = 1 << 31  # in one launch: HIP counts them in 32 bits
 _OLDEST_FOR_CUDA_13 = (7, 5)  # a compute capability
 _MAX_DYNAMIC_SHARED_BYTES = 8  # CUfunction_attribute
 _DEFAULT_SHARED_LIMIT = 48 * 1024
+
+RECORDER: ContextVar[Any] = ContextVar("recorder", default=None)  # a Recorder of replay.py, while one listens
 
 
 class Gpu(NamedTuple):
@@ -168,11 +171,20 @@ class Kernel:
 
     def __call__(self, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> None:
         """Launch on the current stream. An array or None goes as a pointer, and a Python int as `long long`."""
+        if recorder := RECORDER.get():
+            recorder.launched(self, grid, block, arguments)
         plain = [np.frombuffer(x.data, f"V{len(x.data)}") if isinstance(x, TensorMap) else x for x in arguments]
         self.function(grid, block, tuple(plain), self.shared_bytes)
 
     def launch(self, groups: int, threads: int, arguments: tuple[Any, ...]) -> None:
         self((groups,), (threads,), *arguments)
+
+
+def wait_for_device() -> None:
+    """Until the current stream is idle."""
+    if recorder := RECORDER.get():
+        recorder.give_up()
+    import_cupy().cuda.get_current_stream().synchronize()
 
 
 def exact_options(gpu: Gpu) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from ...numerics import Cast, result_dtype
 from ...spec import catalog
 from ...support import ceil_div, slices
 from ..memory import Array, Device, Memory
-from .cupy import MAX_THREADS, Gpu, Kernel, Vendor, describe_gpu, exact_options, import_cupy
+from .cupy import MAX_THREADS, RECORDER, Gpu, Kernel, Vendor, describe_gpu, exact_options, import_cupy
 from .strides import steps_through
 
 _THREADS = 256
@@ -56,10 +56,20 @@ class CupyMemory(Memory):
     def upload(self, codes: Array) -> Array:
         """Broadcast axes are not copied out."""
         compact = self.xp.asarray(self.compact(codes))
+        if recorder := RECORDER.get():
+            recorder.uploaded(compact)
         return compact if compact.shape == codes.shape else self.xp.broadcast_to(compact, codes.shape)
 
     def download(self, codes: Array) -> Array:
+        if recorder := RECORDER.get():
+            recorder.give_up()
         return codes.get()
+
+    def for_kernels(self, shape: tuple[int, ...], dtype: np.dtype[Any], zeroed: bool = False) -> Array:
+        array = (self.xp.zeros if zeroed else self.xp.ndarray)(shape, dtype)
+        if recorder := RECORDER.get():
+            recorder.allocated(array, zeroed)
+        return array
 
     def apply(self, cast: Cast, *arrays: Array, checked: bool = False) -> tuple[Array, bool]:
         """Checking waits for the device."""

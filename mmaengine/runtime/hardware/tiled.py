@@ -83,7 +83,7 @@ class TiledBackend(HardwareBackend):
         return (registers_source if kernel == "registers" else gemm_source)(plan, self.dialect(atom))
 
     def launch(self, memory: Any, job: Job) -> Array:
-        d = memory.empty(job.extents[:3], job.atom.operands["d"].format.code_dtype)
+        d = memory.for_kernels(job.extents[:3], job.atom.operands["d"].format.code_dtype)
         self.multiply_into(memory, job, d)
         return d
 
