@@ -9,7 +9,7 @@ import numpy as np
 from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
 from ..arithmetic.lanes import CHECK_EVERY, exponent_range, ranges_fit
 from ..isa import SCALE_OF
-from ..numerics import NO_EXPONENT, Cast
+from ..numerics import BUILTIN_FORMATS, NO_EXPONENT, Cast
 from .cuda import Statements, register_type, source, stored_type
 from .templates import render
 from .trace import Value
@@ -26,6 +26,7 @@ class Block(NamedTuple):
     columns: int
     thread_rows: int
     thread_columns: int
+    sparse_group: int | None = None
 
     @property
     def threads(self) -> int:
@@ -33,14 +34,21 @@ class Block(NamedTuple):
 
 
 def shared_bytes_per_k(arithmetic: Arithmetic, block: Block, narrow: bool) -> int:
-    return (block.rows + block.columns + 8) * (np.dtype(arithmetic.model.value_dtype(arithmetic, narrow)).itemsize + 4)
+    term = np.dtype(arithmetic.model.value_dtype(arithmetic, narrow)).itemsize + 4
+    a, b = (block.rows + 4) * term, (block.columns + 4) * term
+    return a + 2 * b + (block.rows + 4) * 4 if block.sparse_group else a + b
+
+
+def whole_steps(arithmetic: Arithmetic, sparse_group: int | None) -> int:
+    """The fewest k, or kept values, that are whole periods and whole groups."""
+    return math.lcm(arithmetic.period, (sparse_group or 2) // 2)
 
 
 def depth_of(arithmetic: Arithmetic, block: Block, narrow: bool) -> int:
     """How many k are decoded into shared memory at once; 0 if not even one period fits."""
-    per_k = shared_bytes_per_k(arithmetic, block, narrow)
-    wanted = math.ceil((_DEPTH if block.threads > 64 else arithmetic.k) / arithmetic.period)
-    return min(wanted, _SHARED_BYTES // (per_k * arithmetic.period)) * arithmetic.period
+    per_k, unit = shared_bytes_per_k(arithmetic, block, narrow), whole_steps(arithmetic, block.sparse_group)
+    wanted = math.ceil((_DEPTH if block.threads > 64 else arithmetic.k) / unit)
+    return min(wanted, _SHARED_BYTES // (per_k * unit)) * unit
 
 
 def statements(*assignments: tuple[str, Value] | tuple[str, Value, str], printer: Statements | None = None) -> str:
@@ -50,7 +58,9 @@ def statements(*assignments: tuple[str, Value] | tuple[str, Value, str], printer
     return "\n".join(printer.lines)
 
 
-def shared_parts(arithmetic: Arithmetic, narrow: bool, accumulator: str, indices: str = "") -> dict[str, Any]:
+def shared_parts(
+    arithmetic: Arithmetic, narrow: bool, accumulator: str, indices: str = "", sparse_group: int | None = None
+) -> dict[str, Any]:
     """What a GEMM's template needs besides the fold. `check` is for the accumulators at all of the `indices`."""
     lanes, dtype = NarrowLanes() if narrow else Lanes(), arithmetic.accumulator_dtype
 
@@ -62,11 +72,14 @@ def shared_parts(arithmetic: Arithmetic, narrow: bool, accumulator: str, indices
         return statements(("value", term.value), ("exponent", term.exponent), ("low", low), ("high", high))
 
     formats = {role: getattr(arithmetic, role) for role in "abcd"} | dict.fromkeys(SCALE_OF.values(), arithmetic.scale)
+    formats["index"] = sparse_group and BUILTIN_FORMATS["u8"]
     ranges: Any = [tuple(source(f"{role}_{end}", np.int32) for end in ("low", "high")) for role in "ab"]
     return {
         "arithmetic": arithmetic,
         "narrow": narrow,
         "no_exponent": NO_EXPONENT,
+        "sparse_group": sparse_group,
+        "per_kept": {"a": 1, "b": 2, "index": 1} if sparse_group else {"a": 1, "b": 1},
         "code_types": {role: stored_type(fmt.code_dtype) for role, fmt in formats.items() if fmt},
         "value_type": register_type(arithmetic.model.value_dtype(arithmetic, narrow)),
         "accumulator_type": register_type(dtype),
@@ -99,6 +112,9 @@ def gemm_source(
             stored_terms(arithmetic, narrow, role, f"[k + {{}}][{role}_first + {index}]", index if together else "")
             for role, index in zip("ab", "ij", strict=True)
         )
+        if block.sparse_group:
+            place = "[b_rows[k + {}][a_first + i]][b_first + j]"
+            b = stored_terms(arithmetic, narrow, "b", place, "ij" if together else "")
         start = source("accumulator[i][j]", arithmetic.accumulator_dtype, "ij" if together else "")
         folded = arithmetic.fold(lanes, a, b, start)
         margins = [("faults", margin, "|=") for margin in getattr(lanes, "margins", ())]
@@ -111,7 +127,7 @@ def gemm_source(
     return render(
         template,
         **more,
-        **shared_parts(arithmetic, narrow, "accumulator[i][j]", "ij"),
+        **shared_parts(arithmetic, narrow, "accumulator[i][j]", "ij", block.sparse_group),
         block=block,
         depth=depth,
         check_every=max(CHECK_EVERY // 2 // depth, 1),

@@ -9,6 +9,7 @@ from mmaengine.runtime.drivers import cupy_memory
 from mmaengine.runtime.drivers.cupy import Gpu
 from mmaengine.runtime.drivers.cupy_memory import CupyMemory
 from mmaengine.runtime.drivers.host_kernels import HostLibrary
+from mmaengine.runtime.hardware.matrices import matrices_at
 from mmaengine.runtime.models import gpu
 
 
@@ -26,7 +27,9 @@ def host_as_gpu(monkeypatch, tmp_path):
     device = Gpu(0, "nvidia", str(tmp_path), "none", 1, "", "")
     for module in (gpu, cupy_memory):
         monkeypatch.setattr(module, "Kernel", kernel)
-    monkeypatch.setattr(gpu, "import_cupy", lambda: np)
-    monkeypatch.setattr(gpu, "current_gpu", lambda: device)
+    monkeypatch.setattr(gpu, "current_memory", lambda: CupyMemory(device))
+    monkeypatch.setattr(
+        gpu, "cupy_matrices", lambda x, turned: matrices_at(x.ctypes.data, x.shape, x.strides, x.itemsize, turned)
+    )
     monkeypatch.setattr(CupyMemory, "xp", np)
     return CupyMemory(device)

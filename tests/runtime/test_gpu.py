@@ -1,5 +1,6 @@
 """Backend gpu against backend cpu: on a real GPU where there is one, and with its CUDA text run on the CPU."""
 
+import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ from mmaengine.errors import ArgumentError, BackendError
 from mmaengine.numerics.casts import Convert
 from mmaengine.numerics.formats import BUILTIN_FORMATS
 from mmaengine.runtime.models import gpu, shortcuts
+from mmaengine.support import round_up
 
 try:
     get_backend("gpu").device()
@@ -31,18 +33,42 @@ ONE_OF_EACH_KIND = [
     ("RDNA3_16x16x16_F16F16F16F16", None),
     ("RDNA4_16x16x16_F32BF16BF16F32", None),
     ("RDNA4_16x16x16_S32S8U8S32_SATURATE", None),
+    ("SM80_16x8x32_F32BF16BF16F32_SPARSE", "A100"),
+    ("SM80_16x8x16_F32TF32TF32F32_SPARSE", None),
+    ("SM120_16x8x128_F32E2M1E2M1F32_NV_SPARSE", None),
+    ("SM75_8x8x128_S32U1U1S32_XORPOPC", None),
 ]
 
 
 def long_k(atom, k):
-    return atom.shape.k if atom.types[0] != atom.types[3] else k
+    return atom.shape.k if atom.types[0] != atom.types[3] else round_up(k, atom.sparse_group or 1)
+
+
+def with_k_innermost(job):
+    return job.replace(b=np.ascontiguousarray(job.b.swapaxes(1, 2)).swapaxes(1, 2))
+
+
+def thin_jobs(atom):
+    """Along each factor, in single elements and in vectors."""
+    yield samples.sample(atom, 30, shape=(2, 35, long_k(atom, 301)))
+    yield samples.sample(atom, 30, shape=(33, 1, long_k(atom, 272)))
+    yield with_k_innermost(samples.sample(atom, 30, shape=(1, 9, long_k(atom, 528))))
 
 
 @pytest.mark.parametrize(("name", "arch"), ONE_OF_EACH_KIND)
 def test_kernel_text_on_the_cpu(host_as_gpu, name, arch):
     atom = get_atom(name, arch)
-    for batch, shape in ((40, (3, 5, 2 * atom.shape.k + 1)), (10, (66, 35, 70)))[: 2 if arch else 1]:
-        job = samples.sample(atom, batch, shape=shape)
+    for batch, (m, n, k) in ((40, (3, 5, 2 * atom.shape.k + 1)), (10, (66, 35, 70)))[: 2 if arch else 1]:
+        job = samples.sample(atom, batch, shape=(m, n, long_k(atom, k)))
+        np.testing.assert_array_equal(gpu.emulate(job), run(job, "cpu"))
+
+
+@pytest.mark.parametrize(("name", "arch"), ONE_OF_EACH_KIND)
+def test_thin_kernel_text_on_the_cpu(host_as_gpu, monkeypatch, name, arch):
+    monkeypatch.setattr(gpu, "_STRIPS_EACH", 1000)
+    monkeypatch.setattr(gpu, "_LONG_SUM", 1)
+    monkeypatch.delattr(gpu, "choose_block")
+    for job in itertools.islice(thin_jobs(get_atom(name, arch)), 3 if arch else 1):
         np.testing.assert_array_equal(gpu.emulate(job), run(job, "cpu"))
 
 
@@ -62,6 +88,10 @@ def test_conversion_text_on_the_cpu(host_as_gpu, source, target):
         ("SM89_16x8x32_F32E4M3E5M2F32", "Ada", ("wgmma", 16)),
         ("SM89_16x8x32_F32E4M3E5M2F32", "B200", ("mma.sync", None)),
         ("CDNA3_16x16x32_S32S8S8S32", "MI300X", ("wgmma", None)),
+        ("SM80_16x8x32_F32BF16BF16F32_SPARSE", "B200", ("wgmma", None)),
+        ("SM89_16x8x64_F32E4M3E4M3F32_SPARSE", "Ada", ("wgmma", 16)),
+        ("SM80_16x8x256_S32U1U1S32_XORPOPC", "A100", ("mma.sync", None)),
+        ("SM80_16x8x32_F32BF16BF16F32_SPARSE", "A100", None),
         ("SM89_16x8x32_F16E5M2E5M2F16", "Ada", None),  # its floor differs, and e5m2 can reach it
         ("SM80_16x8x16_F32BF16BF16F32", "A100", None),
         ("SM89_16x8x32_F32E4M3E4M3F32", "sm120", None),
@@ -69,7 +99,8 @@ def test_conversion_text_on_the_cpu(host_as_gpu, source, target):
     ],
 )
 def test_what_hopper_can_do_on_its_tensor_cores(name, arch, expected):
-    found = shortcuts.best_shortcut(get_atom(name, arch).arithmetic, "sm90", None)
+    atom = get_atom(name, arch)
+    found = shortcuts.best_shortcut(atom.arithmetic, "sm90", None, atom.sparse_group)
     assert (found and (found.atom.family, found.group)) == expected
 
 
@@ -78,7 +109,7 @@ def test_every_shortcut_gives_the_bits_by_the_models(device, monkeypatch):
     monkeypatch.setattr(shortcuts, "import_cupy", lambda: np)
     compared = 0
     for atom in builtin_atoms():
-        found = shortcuts.best_shortcut(atom.arithmetic, device, None)
+        found = shortcuts.best_shortcut(atom.arithmetic, device, None, atom.sparse_group)
         if found and found.atom.arithmetic != atom.arithmetic:
             job = samples.sample(atom, 60, shape=(2, 2, long_k(atom, atom.shape.k + 3)))
             native = shortcuts.native_job(job, found)
@@ -111,13 +142,24 @@ def test_every_model_on_the_gpu():
 def test_large_odd_and_transposed_jobs():
     def check(case):
         atom = get_atom(*case)
-        job = samples.sample(atom, 20, shape=(301, 203, 333))
+        job = samples.sample(atom, 20, shape=(301, 203, round_up(333, atom.sparse_group or 1)))
         transposed = job.map(np.asfortranarray)
         return any(differs(each, get_backend("gpu").multiply) for each in (job, transposed))
 
     cases = [*ONE_OF_EACH_KIND, ("SM89_16x8x32_F32E4M3E5M2F32", "Ada"), ("SM80_16x8x16_F32F16F16F32", "B200")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         assert not [case for case, wrong in zip(cases, pool.map(check, cases), strict=True) if wrong]
+
+
+@on_gpu
+def test_thin_jobs():
+    def check(case):
+        return any(differs(job, gpu.emulate) for job in thin_jobs(get_atom(*case)))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        assert not [
+            case for case, wrong in zip(ONE_OF_EACH_KIND, pool.map(check, ONE_OF_EACH_KIND), strict=True) if wrong
+        ]
 
 
 @on_gpu

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ...codegen.staging import VECTOR_BYTES
 from ...errors import ArgumentError
+from ..memory import Array
 
 
 class Matrices(NamedTuple):
@@ -42,3 +43,7 @@ def matrices_at(
         raise ArgumentError(f"A GPU array of {size}-byte elements must have them at multiples of {size} bytes.")
     found = Matrices._make((address, *(stride // size for stride in strides), *shape, size))
     return found.transposed() if transposed else found
+
+
+def cupy_matrices(array: Array, transposed: bool = False) -> Matrices:
+    return matrices_at(array.data.ptr, array.shape, array.strides, array.itemsize, transposed)

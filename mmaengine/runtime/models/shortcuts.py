@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...arithmetic import Arithmetic, Fused, Integer, Kind
-from ...isa import Atom, Shape, hard_codes, kinds
+from ...isa import ROLES, Atom, Shape, first_places, hard_codes, kinds
 from ...numerics import FloatFormat
 from ...spec import catalog
 from ..drivers.cupy import import_cupy
@@ -55,23 +55,23 @@ def _match(wanted: Arithmetic, native: Atom) -> Shortcut | None:
 
 
 @cache
-def shortcuts(wanted: Arithmetic, arch: str) -> tuple[Shortcut, ...]:
+def shortcuts(wanted: Arithmetic, arch: str, sparse_group: int | None) -> tuple[Shortcut, ...]:
     """The shipped atoms of `arch` that give these bits."""
     types = tuple(fmt.name for fmt in (wanted.d, wanted.a, wanted.b, wanted.c))
     natives = (
         entry.on(arch)
         for entry in catalog.builtin_entries(arch)
-        if entry.types == types
-        and entry.scale_block == wanted.scale_block
-        and entry.blocks == 1
-        and not entry.sparse_group
+        if (entry.types, entry.sparse_group, entry.blocks) == (types, sparse_group, 1)
+        and bool(entry.scale_block) == bool(wanted.scale_block)
     )
     found = (_match(wanted, atom) for atom in natives if atom.bindings and atom.evidence != "assumed")
     return tuple(match for match in found if match)
 
 
 @lru_cache(4096)
-def best_shortcut(wanted: Arithmetic, arch: str, tile: tuple[int, int, int] | None) -> Shortcut | None:
+def best_shortcut(
+    wanted: Arithmetic, arch: str, tile: tuple[int, int, int] | None, sparse_group: int | None = None
+) -> Shortcut | None:
     """For a job of one small `tile` in each batch entry, or else a large one."""
 
     def cost(shortcut: Shortcut) -> tuple[int, ...]:
@@ -79,7 +79,7 @@ def best_shortcut(wanted: Arithmetic, arch: str, tile: tuple[int, int, int] | No
         waste = atom.arithmetic.period // (shortcut.group or atom.arithmetic.period)
         return (waste, atom.shape != tile, atom.family == "wmma", m * n if tile else -m * n, -k)
 
-    return min(shortcuts(wanted, arch), key=cost, default=None)
+    return min(shortcuts(wanted, arch, sparse_group), key=cost, default=None)
 
 
 def passes_trial(atom: Atom, native: Atom, multiply: Callable[[Job], Array]) -> bool:
@@ -93,16 +93,21 @@ def passes_trial(atom: Atom, native: Atom, multiply: Callable[[Job], Array]) -> 
 def native_job(job: Job, shortcut: Shortcut) -> Job:
     if shortcut.group is None:
         return job if job.atom is shortcut.atom else job.replace(atom=shortcut.atom)
-    step = shortcut.atom.arithmetic.period
-    a, b = (_spread(x, shortcut.group, step) for x in (job.a, job.b.swapaxes(1, 2)))
-    return job.replace(atom=shortcut.atom, a=a, b=b.swapaxes(1, 2))
+    group, step, per_kept = shortcut.group, shortcut.atom.arithmetic.period, ROLES["a"].k_per_element(job.atom)
+    b = _spread(job.b.swapaxes(1, 2), per_kept * group, per_kept * step).swapaxes(1, 2)
+    spread = {"a": _spread(job.a, group, step), "b": b}
+    if job.atom.sparse_group:
+        spread["index"] = _spread(job.index, group, step, first_places(job.atom.sparse_group, step))
+    return job.replace(atom=shortcut.atom, **spread)
 
 
-def _spread(codes: Array, group: int, step: int) -> Array:
-    """Along the last axis, each `group` codes followed by zeros up to `step`."""
+def _spread(codes: Array, group: int, step: int, padding: Array = None) -> Array:
+    """Along the last axis, each `group` codes followed by zeros, or the rest of `padding`, up to `step`."""
     batch, lines, k = codes.shape
     whole, rest = divmod(k, group)
     spread = import_cupy().zeros((batch, lines, whole + bool(rest), step), codes.dtype)
+    if padding is not None:
+        spread[...] = import_cupy().asarray(padding)
     spread[:, :, :whole, :group] = codes[..., : whole * group].reshape(batch, lines, whole, group)
     if rest:
         spread[:, :, whole, :rest] = codes[..., whole * group :]
