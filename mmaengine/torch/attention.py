@@ -6,7 +6,6 @@ followed: the scores and softmax are f32 for all keys at once, and only factors 
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,11 +15,16 @@ from torch.nn.attention import flex_attention as flex
 
 from ..api import Attention, plan_attention, run_attention
 from ..errors import ArgumentError, OperandTypeError
-from ..spec import catalog
+from ..runtime import PLAIN
+from ..support import ceil_div
 from .attention_choice import choose_kernel
+from .boxes import Box, attention_in, boxes
 from .engine import Engine, NotCoveredError
+from .product import type_name
 from .products import Multiply
 from .report import Tensor
+
+_SCORES_AT_ONCE = 1 << 20  # in a backward pass on the CPU, though never less than a head's
 
 
 def _weights(scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,11 +97,22 @@ class _Kernel(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        query, key, value, mask, output = ctx.saved_tensors
-        weights, total = _weights(_masked(ctx.multiply(query, key.mT) * ctx.scale, mask, ctx.is_causal))
-        of_scores, of_value = _through_values(ctx.multiply, gradient, value, weights / total, 1, output)
-        of_query, of_key = _through_scores(ctx.multiply, of_scores, query, key, ctx.scale)
-        return *[None] * 4, of_query, of_key, of_value, of_scores if ctx.needs_input_grad[-1] else None
+        *inputs, mask, output = ctx.saved_tensors
+        heads, scores = output.shape[:-2], (output.shape[-2], inputs[1].shape[-2])
+        inputs = [x.expand(*heads, -1, -1) for x in inputs]
+        mask = None if mask is None else mask.expand(*heads, *scores)
+        wanted = [*inputs, mask] if ctx.needs_input_grad[-1] else inputs
+        results = [torch.empty_like(x, dtype=torch.float32 if x is mask else x.dtype) for x in wanted]
+        at_once = _SCORES_AT_ONCE if output.is_cpu else 64 * _SCORES_AT_ONCE
+        for box in boxes(heads, ceil_div(at_once, math.prod(scores))) if heads else [()]:
+            query, key, value = (x[box] for x in inputs)
+            products = ctx.multiply(query, key.mT) * ctx.scale
+            weights, total = _weights(_masked(products, None if mask is None else mask[box], ctx.is_causal))
+            of_scores, of_value = _through_values(ctx.multiply, gradient[box], value, weights / total, 1, output[box])
+            parts = *_through_scores(ctx.multiply, of_scores, query, key, ctx.scale), of_value, of_scores
+            for result, part in zip(results, parts, strict=False):
+                result[box] = part
+        return *[None] * 4, *results, *[None] * (4 - len(results))
 
 
 def _masked(scores: Tensor, mask: Tensor, is_causal: bool) -> Tensor:
@@ -127,17 +142,24 @@ def _for_each_head(query: Tensor, grouped: Tensor) -> Tensor:
 
 
 def _run_kernel(engine: Engine, kernel: str, call: Attention, query: Tensor) -> Tensor:
-    schedule = replace(engine.order, out_type=catalog.get_format(str(query.dtype).removeprefix("torch.")).name)
+    schedule, extents = engine.for_result(PLAIN, type_name(query.dtype)), call.extents
     plan = plan_attention(call, engine.arch.name, kernel, engine.backend, schedule)
-    output = run_attention(call, plan)
     operator = "attention as tf32x3" if plan.products.thrice else "attention"
     origin = engine.default_origin(plan.evidence == "measured")
-    engine.note(operator, plan.products.atom, call.extents.multiply_adds, origin, products=2)
     # Each kernel lays out its result in its own way, on which a later `view` may rely.
-    if kernel != "efficient" and query.shape == output.shape:
-        return torch.empty_like(query).copy_(output)
-    layout = (0, 2, 1, 3) if output.dim() == 4 else range(output.dim())
-    return torch.empty_permuted(output.shape, tuple(layout), dtype=output.dtype, device=output.device).copy_(output)
+    is_like_query = kernel != "efficient" and query.shape == call.shape
+    queries_first = len(call.shape) == 4 and not (is_like_query and query.is_contiguous())
+
+    def part(box: Box | None) -> Tensor:
+        problem = attention_in(call, box)
+        output = run_attention(problem, plan, queries_first)
+        engine.note(operator, plan.products.atom, problem.extents.multiply_adds, origin, products=2)
+        if is_like_query and not (box or query.is_contiguous() or query.stride() == output.stride()):
+            return torch.empty_like(query).copy_(output)
+        return output
+
+    grains = (1, extents.group, plan.launch.tile.queries) if len(call.shape) == 4 else ()
+    return engine.compute("", extents.multiply_adds, grains, part)
 
 
 def attention(
@@ -166,7 +188,7 @@ def attention(
         call = Attention.of(query, key, value, attn_mask, bool(is_causal), scale)
     except (ArgumentError, OperandTypeError) as error:
         raise NotCoveredError("its arguments do not match") from error
-    multiply, run = engine.fused_multiply(query, key.mT), partial(_run_kernel, engine, kernel, call, query)
+    multiply, run = engine.fused_multiply(query, key), partial(_run_kernel, engine, kernel, call, query)
     needs_gradient = torch.is_grad_enabled() and any(
         x is not None and x.requires_grad for x in (query, key, value, attn_mask)
     )

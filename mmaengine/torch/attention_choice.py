@@ -71,13 +71,14 @@ def _order(arch: str) -> list[str]:
 
 
 def _can_fuse(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, enable_gqa: bool) -> bool:
-    tensors = (query, key, value)
-    return (
-        all(x.dim() == 4 and len(x) == len(query) for x in tensors)
-        and all(x.shape[1] == query.shape[1] or (enable_gqa and query.shape[1] % x.shape[1] == 0) for x in tensors)
-        and (query.shape[-1] == 1 or all(x.stride(-1) == 1 for x in tensors))
-        and (mask is None or mask.stride(-1) == 1)
-    )
+    if not query.dim() == key.dim() == value.dim() == 4:
+        return False
+    batch, heads, _, width = query.shape
+    for x in (key, value):
+        if x.shape[0] != batch or not (x.shape[1] == heads or (enable_gqa and heads % x.shape[1] == 0)):
+            return False
+    is_dense = width == 1 or query.stride(-1) == key.stride(-1) == value.stride(-1) == 1
+    return is_dense and (mask is None or mask.stride(-1) == 1)
 
 
 def _must_be_deterministic() -> bool:

@@ -24,7 +24,7 @@ def random_box(extents: Sequence[int], grains: Sequence[int], share: float, rng:
     box = []
     for extent, grain in zip(extents, grains, strict=True):
         length = min(max(int(share * extent / grain), 1) * grain, extent)
-        start = int(rng.integers(extent)) // length * length
+        start = int(rng.integers(ceil_div(extent, length))) * length
         box.append(slice(start, min(start + length, extent)))
         share *= extent / length
     return tuple(box)
@@ -43,4 +43,6 @@ def attention_in(call: Attention, box: Box | None) -> Attention:
     batch, heads, queries = (cut.stop - cut.start for cut in box)
     part = extents._replace(batch=batch, heads=heads, key_heads=heads // extents.group, queries=queries)
     diagonal = None if call.diagonal is None else call.diagonal + box[2].start
-    return call._replace(held=held, batch=(batch,), extents=part, diagonal=diagonal)
+    return call._replace(
+        held=held, batch=(batch,), shape=(batch, heads, queries, extents.value_width), extents=part, diagonal=diagonal
+    )

@@ -111,6 +111,7 @@ class Engine:
         return self._atoms[key]
 
     def _choose(self, a: Tensor, b: Tensor, allows_tf32: bool) -> Atom:
+        a, b = a.new_empty(1, 1), b.new_empty(1, 1)
         float32 = ("tf32", "f32") if allows_tf32 else ("f32",)
         for type in float32 if a.dtype == torch.float32 else (None,):
             with suppress(UnsupportedError):

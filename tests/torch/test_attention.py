@@ -65,7 +65,8 @@ ATTENTIONS = {
 @pytest.mark.parametrize(
     ("dtype", "operator", "tolerance"), [(torch.float32, "attention as tf32x3", 1e-5), (torch.float64, "bmm", 1e-12)]
 )
-def test_attention_and_its_gradients_are_near_pytorchs(name, dtype, operator, tolerance):
+def test_attention_and_its_gradients_are_near_pytorchs(monkeypatch, name, dtype, operator, tolerance):
+    monkeypatch.setattr("mmaengine.torch.attention._SCORES_AT_ONCE", 100)
     options, heads = ATTENTIONS[name], 2 if name == "grouped" else 4
     shapes = ((2, 4, 5, 8), (2, heads, 7, 8), (2, heads, 7, 4))
     inputs = [rand(*shape, dtype=dtype).requires_grad_() for shape in shapes]

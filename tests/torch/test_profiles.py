@@ -113,6 +113,12 @@ AUDITED = {
         fp8(16, 32), fp8(16, 32).T, rand(16, 1).float(), rand(1, 16).float(), rand(16), out_dtype=torch.bfloat16
     ),
     "convolution": lambda: functional.conv2d(rand(2, 8, 11, 9), rand(6, 8, 3, 2), rand(6), (2, 1), (3, 1), (2, 1)),
+    "causal": lambda: functional.scaled_dot_product_attention(
+        rand(2, 4, 140, 8), rand(2, 2, 140, 8), rand(2, 2, 140, 8) + 1, is_causal=True, enable_gqa=True
+    ),
+    "masked": lambda: functional.scaled_dot_product_attention(
+        rand(2, 2, 130, 8), rand(2, 2, 9, 8), rand(2, 2, 9, 8) + 1, rand(2, 1, 130, 9)
+    ),
     "transposed": lambda: functional.conv_transpose1d(rand(2, 8, 5), rand(8, 6, 3), rand(6), 2),
 }
 
@@ -122,7 +128,7 @@ def test_samples_pass_a_sound_operator_and_find_one_bad_output(monkeypatch, name
     sound = audited(monkeypatch, AUDITED[name], lambda d: d, 8)
     assert sound
     assert sound.checked.total() < sound.outputs or name == "transposed"
-    faulty = audited(monkeypatch, AUDITED[name], lambda d: d.view(torch.int16).view(-1)[-1].bitwise_xor_(1), 120)
+    faulty = audited(monkeypatch, AUDITED[name], lambda d: d.view(torch.int16)[(-1,) * d.dim()].bitwise_xor_(1), 120)
     assert faulty.unexplained
 
 

@@ -43,8 +43,7 @@ def _miopen_uses_bf16(is_backward: bool) -> bool:
 
 def _type_of(engine: Engine, x: Tensor) -> str:
     """The narrowest that the library may take the factors as."""
-    matrix = x.new_empty(1, 1)
-    return engine.atom_for(matrix, matrix, x.dtype == torch.float32 and _allows_tf32(engine)).types[1]
+    return engine.atom_for(x, x, x.dtype == torch.float32 and _allows_tf32(engine)).types[1]
 
 
 def _default_order(
