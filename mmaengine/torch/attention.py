@@ -101,8 +101,8 @@ class _Kernel(torch.autograd.Function):  # type: ignore[misc]
         heads, scores = output.shape[:-2], (output.shape[-2], inputs[1].shape[-2])
         inputs = [x.expand(*heads, -1, -1) for x in inputs]
         mask = None if mask is None else mask.expand(*heads, *scores)
-        wanted = [*inputs, mask] if ctx.needs_input_grad[-1] else inputs
-        results = [torch.empty_like(x, dtype=torch.float32 if x is mask else x.dtype) for x in wanted]
+        results = [torch.empty_like(x) for x in inputs]
+        results += [torch.empty_like(mask, dtype=torch.float32)] if ctx.needs_input_grad[-1] else []
         at_once = _SCORES_AT_ONCE if output.is_cpu else 64 * _SCORES_AT_ONCE
         for box in boxes(heads, ceil_div(at_once, math.prod(scores))) if heads else [()]:
             query, key, value = (x[box] for x in inputs)

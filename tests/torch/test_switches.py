@@ -1,5 +1,7 @@
 """PyTorch's defaults and switches, which decide what a GPU's libraries compute."""
 
+from contextlib import ExitStack
+
 import pytest
 from tensors import DEVICES, emulate, rand, same, subnormal, torch, wide
 from torch.nn import functional
@@ -59,3 +61,27 @@ def test_f16_accumulation_has_the_real_cards_bits(f16_accumulation):
     real = a @ b
     with emulate("H100"):
         assert same(a[:16].cpu() @ b.cpu(), real[:16].cpu())
+
+
+def test_a_repeated_call_follows_new_values_and_switches(f16_accumulation):
+    x, w = rand(4, 64, dtype=torch.float32), rand(64, 8, dtype=torch.float32)
+
+    def calls():
+        image, filters = x.view(4, 64, 1, 1), w.T.reshape(8, 64, 1, 1)
+        return x @ w, x.half() @ w.half(), torch.conv2d(image, filters)
+
+    with ExitStack() as undo, emulate("H100"):
+        undo.callback(torch.set_float32_matmul_precision, "highest")
+        changes = [
+            lambda: w.data.mul_(3),
+            lambda: torch.set_float32_matmul_precision("high"),
+            lambda: undo.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False)),
+            lambda: setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", False),
+        ]
+        for change in changes:
+            before = calls()
+            change()
+            after = calls()
+            with emulate("H100"):
+                assert all(map(same, after, calls()))
+            assert not all(map(same, after, before))
