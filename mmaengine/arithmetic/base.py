@@ -61,6 +61,14 @@ class Kind(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         """Whether on narrow lanes it gives the same bits when the processor rounds toward zero."""
         return False
 
+    def chain_dtype(self, arithmetic: "Arithmetic") -> type[Any] | None:
+        """What fused multiply-adds could align and add a period's products in, if on narrow lanes they can."""
+        return None
+
+    def has_plain_terms(self) -> bool:
+        """Whether, within the windows, a term is just its value and its own format's exponent."""
+        return self.windowed
+
     def value_dtype(self, arithmetic: "Arithmetic", narrow: bool) -> type[Any]:
         return np.float32 if narrow else np.float64
 
@@ -121,9 +129,7 @@ class FloatKind(Kind, frozen=True, kw_only=True):
         return min(self.group, k)
 
     def has_narrow_lanes(self, arithmetic: "Arithmetic") -> bool:
-        factors = (arithmetic.a, arithmetic.b, arithmetic.scale, arithmetic.scale)
-        fractions = [fmt.fraction_bits for fmt in factors if isinstance(fmt, FloatFormat)]
-        if sum(bits + 1 for bits in fractions if bits) > 24:
+        if arithmetic.product_bits > 24:
             return False
         kept = max(1 - arithmetic.loss.of_accumulator, 0) ** (CHECK_EVERY / arithmetic.period)
         return kept >= 2.0**-DRIFT
@@ -250,6 +256,12 @@ class Arithmetic:
     @cached_property
     def period(self) -> int:
         return self.k if self.c != self.d and self.model.tells_c_apart else self.model.period(self.k)
+
+    @property
+    def product_bits(self) -> int:
+        """In the significands of its factors together, scales included."""
+        factors = (self.a, self.b, self.scale, self.scale)
+        return sum(fmt.fraction_bits + 1 for fmt in factors if isinstance(fmt, FloatFormat) and fmt.fraction_bits)
 
     @cached_property
     def has_narrow_lanes(self) -> bool:

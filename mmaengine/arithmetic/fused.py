@@ -15,7 +15,7 @@ from ..numerics.primitives import Values, multiply_add
 from ..numerics.rounding import ROUNDS
 from ..support import sentences
 from .base import F32_NAN, KEEPING, Arithmetic, Bits, FloatKind, Group, Subnormals, products, treat_accumulator
-from .lanes import NARROW_ALIGNMENT_BITS, Lanes, Term
+from .lanes import CHAIN, NARROW_ALIGNMENT_BITS, Lanes, Term
 from .loss import Loss, chain, flush_loss, rounding_loss, share_lost, stepped_loss
 from .traits import Habit
 
@@ -72,6 +72,19 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
     def only_truncates(self) -> bool:
         return self.rounding == "toward_zero" and self.c_joins == "first" and not self.narrowing
 
+    def chain_dtype(self, arithmetic: Arithmetic) -> type[Any] | None:
+        is_one_step = arithmetic.period in (8, 16, 32) and len(self.steps(arithmetic.period)) == 1
+        truncates = self.only_truncates() and self.alignment_rounding == "toward_zero"
+        if not (is_one_step and truncates and arithmetic.c == arithmetic.d == F32):
+            return None
+        limit = min(arithmetic.period, CHAIN) * self._term_limit(arithmetic)
+        if limit > 1 << 31 or (arithmetic.scale_block or CHAIN) % CHAIN:
+            return None
+        return np.float32 if limit <= 1 << 21 and arithmetic.product_bits <= 22 else np.float64
+
+    def has_plain_terms(self) -> bool:
+        return not self.widen_to
+
     def term(self, arithmetic: Arithmetic, fmt: FloatFormat, value: Values) -> Term:
         value, exponent = super().term(arithmetic, fmt, value)
         if self.exact_block:
@@ -102,7 +115,7 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
             # A float32 or float64 sum is wide enough that rounding it again does no harm.
             total = total + c if fmt == F32 else total.astype(np.float64) + c.astype(np.float64)
             total = self._treat_subnormals(lanes, lanes.round(total, fmt, "nearest_even", fmt.fraction_bits), fmt)
-        unconverted = total + 0.0 if self.converts else None
+        unconverted: Values = total + 0.0 if self.converts else None
         if self.narrowing:
             total = self._treat_subnormals(lanes, lanes.round(total, d, self.narrowing, d.fraction_bits), d)
         if self.converts:
@@ -136,17 +149,14 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
         return (1 << self.alignment_bits + doublings) + (self.alignment_rounding != "toward_zero")
 
     def _step(self, arithmetic: Arithmetic, lanes: Lanes, terms: list[Term], c: Values, c_lowest: int) -> Values:
-        fmt, top = self._step_format(arithmetic), lanes.top_exponent(terms)
+        fmt = self._step_format(arithmetic)
         values = [term.value for term in terms]
         limits = [self._term_limit(arithmetic)] * len(terms)
-        if self.min_exponent is not None and self.min_exponent > lanes.lowest_exponent:
-            top = np.maximum(top, self.min_exponent)
         if c is not None:
-            top = np.maximum(top, lanes.exponent(c, c_lowest))
             values.append(c)
             limits.append((2 << self.alignment_bits) + 1)
-        unit = top - self.alignment_bits
-        count = lanes.add(lanes.align(values, unit, self.alignment_rounding), limits)
+        unit = lanes.step_unit(terms, self.min_exponent, c, c_lowest, self.alignment_bits)
+        count = lanes.add_aligned(values, unit, self.alignment_rounding, limits)
         total = lanes.round_count(count, unit, sum(limits), fmt, self.rounding, self.result_bits or fmt.fraction_bits)
         return self._treat_subnormals(lanes, total, fmt)
 

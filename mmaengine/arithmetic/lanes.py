@@ -7,7 +7,7 @@ for ordinary values: a kernel checks the windows below, and starts again on wide
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ PRODUCT_WINDOW = (-60, 32)
 ACCUMULATOR_WINDOW = (-86, 40)
 CHECK_EVERY = 512  # products
 DRIFT = 4  # binades, by which the accumulator's own roundings may move it between two checks
+CHAIN = 16  # the most products that fused multiply-adds align and add in one run
 NARROW_ALIGNMENT_BITS = range(4, 28)
 
 
@@ -66,6 +67,16 @@ class Lanes:
         top = reduce(np.maximum, (term.exponent for term in terms))
         return np.maximum(top, self.lowest_exponent).astype(np.int32)
 
+    def step_unit(self, terms: Iterable[Term], floor: int | None, c: Values, c_lowest: int, bits: int) -> Values:
+        """The unit `bits` below the largest exponent among the terms, the floor and the accumulator, if any."""
+        top = self.top_exponent(terms)
+        if floor is not None and floor > self.lowest_exponent:
+            top = np.maximum(top, floor)
+        return (top if c is None else np.maximum(top, self.exponent(c, c_lowest))) - bits
+
+    def size_of(self, unit: Values, dtype: Any) -> Values:
+        return power_of_two(unit, dtype)
+
     def align(self, values: Sequence[Values], unit: Values, rounding: Rounding) -> list[Values]:
         """Each value as a count of 2^unit."""
         scale = power_of_two(-unit, np.float64)
@@ -87,11 +98,15 @@ class Lanes:
         """The exact sum of counts, each smaller in size than its limit."""
         return reduce(operator.add, counts)
 
+    def add_aligned(self, values: Sequence[Values], unit: Values, rounding: Rounding, limits: Sequence[int]) -> Values:
+        """The sum of a step's products and then any accumulator, each as a count of 2^unit."""
+        return self.add(self.align(values, unit, rounding), limits)
+
     def round_count(
         self, count: Values, unit: Values, limit: int, fmt: FloatFormat, rounding: Rounding, fraction_bits: int
     ) -> Values:
         """`round` for a count of 2^unit that is smaller in size than `limit`."""
-        return self.round(count.astype(np.float64) * power_of_two(unit, np.float64), fmt, rounding, fraction_bits)
+        return self.round(count.astype(np.float64) * self.size_of(unit, np.float64), fmt, rounding, fraction_bits)
 
     def round(self, value: Values, fmt: FloatFormat, rounding: Rounding, fraction_bits: int) -> Values:
         """An exact value rounded to `fraction_bits` of `fmt`, as a float32. Past `fmt.max` it is infinite."""
@@ -158,7 +173,7 @@ class NarrowLanes(Lanes):
             whole = np.where(abs(count) < 1 << 24, count, sticky).astype(np.float32)
         else:
             return super().round_count(count, unit, limit, fmt, rounding, fraction_bits)
-        return self.round(whole * power_of_two(unit, np.float32), fmt, rounding, fraction_bits)
+        return self.round(whole * self.size_of(unit, np.float32), fmt, rounding, fraction_bits)
 
     def round(self, value: Values, fmt: FloatFormat, rounding: Rounding, fraction_bits: int) -> Values:
         """A float32 that underflows to nearest even may give +0 here, whatever its sign."""

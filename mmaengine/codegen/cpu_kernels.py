@@ -62,11 +62,11 @@ class BlockKernel:
 class GridKernel(BlockKernel):
     """Cuts a batch of results into blocks. Its next arguments are m, n, and a block's rows and columns."""
 
-    def __init__(self, arithmetic: Arithmetic, narrow: bool, tile: Tile) -> None:
+    def __init__(self, arithmetic: Arithmetic, narrow: bool, tile: Tile, sparse_group: int = 0) -> None:
         super().__init__(is_fallback=arithmetic.has_narrow_lanes and not narrow)
         self.arithmetic = arithmetic
         self.m, self.n, self.block_rows, self.block_columns = (self.f.argument() for _ in range(4))
-        self.product = BlockProduct(self.f, arithmetic, narrow, tile, self.scratch)
+        self.product = BlockProduct(self.f, arithmetic, narrow, tile, self.scratch, sparse_group)
 
     def compute(self, entry: Values, top: Values, left: Values) -> None:
         """Print the work on the block with this corner. `product` has begun it."""
@@ -84,22 +84,29 @@ class GridKernel(BlockKernel):
 
 
 class GemmKernel(GridKernel):
-    """Its next arguments are k, and the arrays D, A, B, C and any scales."""
+    """Its next arguments are k, D, and an array for each of ROLES."""
 
-    def __init__(self, arithmetic: Arithmetic, narrow: bool, tile: Tile) -> None:
-        super().__init__(arithmetic, narrow, tile)
+    ROLES = ("a", "b", "c", "scale_a", "scale_b", "index")
+
+    def __init__(self, arithmetic: Arithmetic, narrow: bool, tile: Tile, sparse_group: int = 0) -> None:
+        super().__init__(arithmetic, narrow, tile, sparse_group)
         self.k, self.d = self.f.argument(), self.f.array(arithmetic.d.code_dtype)[0]
-        formats = [arithmetic.a, arithmetic.b, arithmetic.c, *([arithmetic.scale] * 2 if arithmetic.scale else [])]
-        self.a, self.b, self.c, *self.scales = (self.matrix(fmt.code_dtype) for fmt in formats)
+        self.a, self.b, self.c = (self.matrix(fmt.code_dtype) for fmt in (arithmetic.a, arithmetic.b, arithmetic.c))
+        self.scales = [self.matrix(arithmetic.scale.code_dtype if arithmetic.scale else np.uint8) for _ in range(2)]
+        self.index = self.matrix(np.uint8)
 
     def compute(self, entry: Values, top: Values, left: Values) -> None:
         arithmetic, product, width = self.arithmetic, self.product, self.product.tile.width
-        c, scales = self.c.from_corner(entry, top, left), {}
-        if self.scales:
-            scales["scale_a"] = self.scales[0].from_corner(entry, top, 0)
-            scales["scale_b"] = self.scales[1].from_corner(entry, 0, left)
+        c = self.c.from_corner(entry, top, left)
         product.set_sums(lambda row, column, count: arithmetic.start(c.vector(row, column, count, width)))
-        product.add(self.k, self.a.from_corner(entry, top, 0), self.b.from_corner(entry, 0, left), **scales)
+        product.add(
+            self.k,
+            self.a.from_corner(entry, top, 0),
+            self.b.from_corner(entry, 0, left),
+            scale_a=self.scales[0].from_corner(entry, top, 0),
+            scale_b=self.scales[1].from_corner(entry, 0, left),
+            index=self.index.from_corner(entry, top, 0),
+        )
         with product.each_vector() as (row, column, count):
             at = (entry * self.m + top + row) * self.n + left + column
             self.d.store_first(at, arithmetic.finish(product.sums(row, column)), count, width)

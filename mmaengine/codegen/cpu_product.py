@@ -4,44 +4,48 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
-from ..arithmetic.lanes import exponent_range, ranges_fit
-from ..numerics import NO_EXPONENT, Values
+from ..arithmetic import Arithmetic, Term
+from ..arithmetic.lanes import CHAIN, CHECK_EVERY, ranges_fit
+from ..numerics import Format, Values
 from ..support import round_up
+from .cpu_chains import ChainedTerms
+from .cpu_sources import LINE_BYTES, Panel, PlainReader, Reader, Source, Strided
+from .cpu_terms import StoredTerms
 from .llvm import across_lanes, lane_numbers, quotient, rows_of, splat
-from .llvm_function import Buffer, Function, Variable
+from .llvm_function import Function, Variable
 from .trace import as_value
 
+__all__ = ["MAX_COLUMNS", "MAX_ROWS", "BlockProduct", "Source", "Strided", "Tile", "pieces_of", "scratch_bytes"]
+
 MAX_ROWS = 288  # of a block of D, which one thread works through from the first k to the last
-MAX_COLUMNS = 512
-_MAX_DEPTH = 128  # the k decoded at once: so much of a panel of B stays in the first-level cache
-_MAX_WIDTH = 32
+MAX_COLUMNS = 512  # a block of fewer rows may have more, in proportion
+_MAX_DEPTH = 128
+_MAX_WIDTH = 64
+_CHECKED_BY = CHECK_EVERY // 2  # sums are checked where a panel reaches a multiple of this
+_PANEL_BYTES = 1 << 14  # so much of B's values stays in the first-level cache
+_A_TERMS = (MAX_ROWS + 8) * (_MAX_DEPTH + 16)
+_BYTES_AHEAD = 256  # along each row or column of a thin product's B
 
 
 class Tile(NamedTuple):
-    """The part of D that stays in registers."""
+    """The part of D that stays in registers, and how it is worked."""
 
     rows: int
     width: int
-
-
-def _depth_of(arithmetic: Arithmetic) -> int:
-    whole = math.lcm(arithmetic.period, arithmetic.scale_block or 1)
-    return max(_MAX_DEPTH // whole, 1) * whole
+    vector_bytes: int
+    thin: bool = False  # for so few rows that reading B is most of the work
+    direct: bool = False  # for so few that B's terms go straight to the steps, if decoding them is quick
+    chained: bool = False  # on ChainedLanes
 
 
 def _sections(arithmetic: Arithmetic) -> list[int]:
-    """Bytes of scratch for A's values and exponents, B's values and exponents, and the accumulators."""
-    a, b = (MAX_ROWS + 8) * _row_length(arithmetic), _depth_of(arithmetic) * _MAX_WIDTH
-    return [8 * a, 4 * a, 8 * b, 2 * b, 8 * (MAX_ROWS + 8) * MAX_COLUMNS]
-
-
-def _row_length(arithmetic: Arithmetic) -> int:
-    return round_up(_depth_of(arithmetic), 16)
+    """Bytes of scratch for A's values and exponents, B's values and exponents, its codes, A's index, and the sums."""
+    b = 2 * _MAX_DEPTH * _MAX_WIDTH
+    return [8 * _A_TERMS, 4 * _A_TERMS, 8 * b, 2 * b, 8 * b, 4 * _A_TERMS, 8 * (MAX_ROWS + 8) * MAX_COLUMNS]
 
 
 @cache
@@ -54,60 +58,28 @@ def pieces_of(extent: Values, size: Any) -> Values:
     return quotient(extent + (size - 1), size)
 
 
-class Source(Protocol):
-    """An operand's codes, counted from the block's corner and from the first k that is to be added."""
-
-    def vector(self, row: Values, column: Values, count: Any, width: int, fill: int = 0) -> Values:
-        """`count` codes along a row, and then `fill`. A count may pass `width`. At 0 or less, nothing is read."""
-
-
-class Strided(NamedTuple):
-    """The fastest source."""
-
-    codes: Buffer
-    corner: Values
-    row_stride: Values
-    column_stride: Values
-
-    def at(self, row: Any, column: Any) -> Values:
-        return self.corner + row * self.row_stride + column * self.column_stride
-
-    def vector(self, row: Values, column: Values, count: Any, width: int, fill: int = 0) -> Values:
-        return self.codes.gather(self.at(row, column), self.column_stride, count, width, fill)
-
-
-class _Range:
-    """The lowest and highest exponents among an operand's terms."""
-
-    def __init__(self, f: Function, width: int) -> None:
-        self.low, self.high = (
-            Variable(f, splat(as_value(end, np.int16), width)) for end in (-NO_EXPONENT, NO_EXPONENT)
-        )
-
-    def include(self, term: Term, scaled: bool) -> None:
-        low, high = exponent_range(term, scaled)
-        self.low.set(np.minimum(self.low.get(), low))
-        self.high.set(np.maximum(self.high.get(), high))
-
-    def ends(self) -> tuple[Values, Values]:
-        now = self.low.function.now
-        return now(across_lanes(self.low.get(), "smin")), now(across_lanes(self.high.get(), "smax"))
-
-
 class BlockProduct:
     """Prints code that keeps up to MAX_ROWS x MAX_COLUMNS sums in `scratch_bytes` of memory, and adds products to them.
 
     On narrow lanes the sums are right only while `fine` holds. Once it is false, `add` does nothing.
     """
 
-    def __init__(self, f: Function, arithmetic: Arithmetic, narrow: bool, tile: Tile, scratch: Values) -> None:
-        self.f, self.arithmetic, self.narrow, self.tile = f, arithmetic, narrow, tile
-        self.exponents = np.dtype(np.int8 if narrow else np.int16)
-        values = arithmetic.model.value_dtype(arithmetic, narrow)
+    def __init__(
+        self, f: Function, arithmetic: Arithmetic, narrow: bool, tile: Tile, scratch: Values, sparse_group: int = 0
+    ) -> None:
+        self.f, self.arithmetic, self.narrow, self.tile, self.sparse_group = f, arithmetic, narrow, tile, sparse_group
+        f.has_masks = tile.vector_bytes == 64
         starts = np.cumsum([0, *_sections(arithmetic)[:-1]]).tolist()
-        dtypes = (values, np.int32, values, self.exponents, arithmetic.accumulator_dtype)
-        self.a_values, self.a_exponents, self.b_values, self.b_exponents, self.accumulators = (
-            f.buffer(scratch + start, dtype) for start, dtype in zip(starts, dtypes, strict=True)
+        *terms, codes, picks, sums = (scratch + start for start in starts)
+        self._terms = (ChainedTerms if tile.chained else StoredTerms)(f, arithmetic, narrow, tile.width, terms)
+        self._codes, self._picks = f.buffer(codes, arithmetic.b.code_dtype), f.buffer(picks, np.int32)
+        self.accumulators = f.buffer(sums, arithmetic.accumulator_dtype)
+        self._spread = 2 if sparse_group else 1  # B's rows for each of A's terms
+        self._is_direct = tile.direct and self._is_plain(arithmetic.b)
+        fitting = _PANEL_BYTES // (self._spread * tile.width * self._terms.b_values.dtype.itemsize)
+        whole = math.lcm(arithmetic.period, arithmetic.scale_block or 1, sparse_group // 2 or 1)
+        self._depth = (
+            max((_MAX_DEPTH // self._spread if self._is_direct else min(fitting, _MAX_DEPTH)) // whole, 1) * whole
         )
 
     def begin(self, rows: Any, columns: Any) -> None:
@@ -150,28 +122,30 @@ class BlockProduct:
         The processor may round toward zero meanwhile, so a source must do no floating-point arithmetic that rounds.
         """
         f, arithmetic, width, fine = self.f, self.arithmetic, self.tile.width, self.fine
-        self.k, self.a, self.b, self.others = f.now(as_value(k, np.int64)), a, b, others
-        padded = f.now(pieces_of(self.k, arithmetic.k) * arithmetic.k)
-        with (
-            f.rounding_toward_zero(self.narrow and arithmetic.model.only_truncates()),
-            f.loop(0, padded, _depth_of(arithmetic)) as first_k,
-            f.when(fine.get()),
-        ):
-            depth = f.now(np.minimum(padded - first_k, _depth_of(arithmetic)))
-            a_range = self._decode_a(first_k, depth)
-            with f.loop(0, self.columns, width) as column, f.when(fine.get()):
-                b_range = self._decode_b(first_k, depth, column)
-                if self.narrow and arithmetic.model.windowed:  # before the steps: subnormals would make them very slow
-                    fine.set(ranges_fit(a_range, b_range))
-                with f.when(fine.get()), f.loop(0, self.rows, self.tile.rows) as row:
-                    self._fold_tile(row + rows_of(range(self.tile.rows)), column, depth)
+        self._a, self._b, self._others = a, b, others
+        self._k = f.now(quotient(as_value(k, np.int64), self._spread))  # from here on, k counts A's terms
+        padded = f.now(pieces_of(self._k, arithmetic.k) * arithmetic.k)
+        run: Any = self._depth  # of A, decoded at once
+        span = self.columns  # that takes a whole run before the next columns do
+        if self.tile.thin:
+            run = f.now(quotient(quotient(as_value(_A_TERMS, np.int64), self.tiled_rows) - 16, run) * run)
+            span = f.now(np.where(b.lies_by_columns(), width, span)) if isinstance(b, Strided) else span
+        self._row_length = run + 16 if self.tile.thin else round_up(run, 16)
+        with f.rounding_toward_zero(self.narrow and arithmetic.model.only_truncates()), f.loop(0, padded, run) as start:
+            stop = f.now(np.where(fine.get(), np.minimum(start + run, padded), start))
+            a_range = self._decode_a(start, stop - start)
+            with (
+                f.loop(0, self.columns, span) as left,
+                f.loop(start, stop, self._depth) as first,
+                f.loop(left, np.minimum(left + span, self.columns), width) as column,
+                f.when(fine.get()),
+            ):
+                depth = f.now(np.minimum(stop - first, self._depth))
+                self._add_panel(first, depth, column, f.now(first - start), a_range)
+                is_due = (first + depth == padded) | (((first + depth) & (_CHECKED_BY - 1)) < depth)
+                with f.when(is_due & self.narrow), f.loop(0, self.rows) as row:
+                    self._watch([arithmetic.margin(self.sums(row, column))])
             fine.set(fine.get() & (across_lanes(self.faults.get(), "or") >= 0))
-
-    def _lanes(self) -> Lanes:
-        return NarrowLanes() if self.narrow else Lanes()
-
-    def _stored_exponent(self, term: Term) -> Values:
-        return np.maximum(term.exponent, -128 if self.narrow else NO_EXPONENT).astype(self.exponents)
 
     def _accumulator_at(self, row: Values, column: Values) -> Values:
         return column * self.tiled_rows + row * self.tile.width
@@ -181,83 +155,148 @@ class BlockProduct:
             for row in self.f.each_row(margin):
                 self.faults.set(self.faults.get() | row)
 
-    def _decode_a(self, first_k: Values, depth: Values) -> tuple[Values, Values]:
+    def _is_plain(self, fmt: Format) -> bool:
+        return self.narrow and PlainReader.takes(self.arithmetic, fmt, self.tile.vector_bytes)
+
+    def _reader(self, fmt: Format, width: int) -> Reader:
+        return (PlainReader if self._is_plain(fmt) else Reader)(self.f, self.arithmetic, self.narrow, fmt, width)
+
+    def _decode_a(self, first: Values, depth: Values) -> tuple[Values, Values]:
         f, arithmetic = self.f, self.arithmetic
-        width = math.gcd(max(arithmetic.k & -arithmetic.k, 4), 16, arithmetic.scale_block or 0)
-        seen = _Range(f, width)
+        width = min(arithmetic.period, CHAIN) if self.tile.chained else math.gcd(16, arithmetic.scale_block or 0)
+        reader = self._reader(arithmetic.a, width)
         with f.loop(0, self.tiled_rows) as row, f.loop(0, depth, width) as k:
-            count = f.now(np.where(row < self.rows, self.k - first_k - k, 0))
-            codes, scale = self.a.vector(row, first_k + k, count, width), None
+            count, scale = f.now(np.where(row < self.rows, self._k - first - k, 0)), None
             if arithmetic.scale:
-                block = quotient(first_k + k, arithmetic.scale_block)
-                scale = across_lanes(self.others["scale_a"].vector(row, block, count, 1, arithmetic.scale.one), "or")
-            term = arithmetic.load(self._lanes(), arithmetic.a, codes, scale)
-            self.a_values.store(row * _row_length(arithmetic) + k, term.value)
-            if arithmetic.model.aligns:  # repeated to fill 32 bits, since only such a broadcast is a plain load
-                word = self._stored_exponent(term).view(f"u{self.exponents.itemsize}").astype(np.int32)
-                self.a_exponents.store(
-                    row * _row_length(arithmetic) + k, word * (0x01010101 if self.narrow else 0x00010001)
-                )
-            seen.include(term, bool(arithmetic.scale))
-        return seen.ends()
+                block = quotient(first + k, arithmetic.scale_block)
+                scale = across_lanes(self._others["scale_a"].vector(row, block, count, 1, arithmetic.scale.one), "or")
+            at = row * self._row_length + k
+            self._terms.put_a(at, reader.term(self._a.vector(row, first + k, count, width), scale), width)
+            if self.sparse_group:  # B's row, counted from the run's first
+                groups = (k.astype(np.int32) + lane_numbers(width)) & -(self.sparse_group // 2)
+                self._picks.store(at, 2 * groups + self._others["index"].vector(row, first + k, count, width))
+        return reader.ends()
 
-    def _panel_of_b(self, b: Strided, first_k: Values, depth: Values, column: Values) -> tuple[Buffer, Values]:
-        """B's codes in rows of whole vectors, and their stride. If B has none, they are copied, column by column."""
-        f, width = self.f, self.tile.width
-        corner = f.now(b.at(first_k, column))
-        copy = f.local(b.codes.dtype, _depth_of(self.arithmetic) * width)
-        in_place = f.now((b.column_stride == 1) & (self.columns - column >= width))
-        with f.when(~in_place):
-            with f.loop(0, depth) as k:
-                copy.store(k * width, splat(as_value(0, copy.dtype), width))
-            with f.loop(0, np.minimum(self.columns - column, width)) as lane:
-                first = f.now(corner + lane * b.column_stride)
-                for start, stop, at_once in ((0, depth & -8, 8), (depth & -8, depth, 1)):
-                    with f.loop(start, stop, at_once) as k:
-                        ks = k + rows_of(range(at_once))
-                        copy.store(ks * width + lane, b.codes.load(first + ks * b.row_stride))
-        address = np.where(in_place, b.codes.address() + corner * copy.dtype.itemsize, copy.address())
-        return f.buffer(address, copy.dtype), f.now(np.where(in_place, b.row_stride, width))
+    def _add_panel(self, first: Values, depth: Values, column: Values, in_a: Values, a_range: Any) -> None:
+        """The products from k = `first`, which lies at `in_a` in A's terms."""
+        f, arithmetic, width, spread = self.f, self.arithmetic, self.tile.width, self._spread
+        present = (self._k - first) * spread, self.columns - column
+        reader, prefetch = self._reader(arithmetic.b, width), self._prefetcher(first * spread, column)
+        panel = Panel(self._codes, width, self._b, (first * spread, column), present, f.now(depth * spread))
 
-    def _decode_b(self, first_k: Values, depth: Values, column: Values) -> tuple[Values, Values]:
-        f, arithmetic, width = self.f, self.arithmetic, self.tile.width
-        seen = _Range(f, width)
-        present = f.now(np.maximum(np.minimum(depth, self.k - first_k), 0))  # the rest is padding
-        if isinstance(self.b, Strided):
-            panel, stride = self._panel_of_b(self.b, first_k, present, column)
-        with f.loop(0, depth) as k:
-            if isinstance(self.b, Strided):
-                codes = panel.gather(k * stride, 1, np.where(k < present, width, 0), width)
-            else:
-                codes = self.b.vector(first_k + k, column, np.where(k < present, self.columns - column, 0), width)
+        def decoded(k: Values) -> Term:
             scale = None
-            if arithmetic.scale:
-                block = quotient(first_k + k, arithmetic.scale_block)
-                count = np.where(block * arithmetic.scale_block < self.k, self.columns - column, 0)
-                scale = self.others["scale_b"].vector(block, column, count, width, arithmetic.scale.one)
-            term = arithmetic.load(self._lanes(), arithmetic.b, codes, scale)
-            self.b_values.store(k * width, term.value)
-            if arithmetic.model.aligns:
-                self.b_exponents.store(k * width, self._stored_exponent(term))
-            seen.include(term, bool(arithmetic.scale))
-        return seen.ends()
+            if arithmetic.scale and arithmetic.scale_block:
+                block = quotient(first * spread + k, arithmetic.scale_block * spread)
+                count = np.where(block * arithmetic.scale_block < self._k, self.columns - column, 0)
+                scale = self._others["scale_b"].vector(block, column, count, width, arithmetic.scale.one)
+            return reader.term(panel.row(k), scale)
 
-    def _fold_tile(self, rows: Values, column: Values, depth: Values) -> None:
-        f, arithmetic, width = self.f, self.arithmetic, self.tile.width
+        def in_registers(k: Values) -> Term:
+            value, exponent = decoded(k)
+            return Term(value, exponent.astype(self._terms.exponents))
+
+        def check() -> None:
+            if self.narrow and arithmetic.model.windowed:
+                self.fine.set(ranges_fit(a_range, reader.ends()))
+
+        if not self._is_direct:
+            self._terms.put_b(depth * spread, decoded)
+            check()  # before the steps: subnormals would make them very slow
+        if self.tile.chained:
+            with f.when(self.fine.get()):
+                self._fold_chains(column, depth, in_a, prefetch)
+            return
+        with f.when(self.fine.get()), f.loop(0, self.rows, self.tile.rows) as row:
+            rows = row + rows_of(range(self.tile.rows))
+            self._fold_tile(rows, column, depth, in_a, in_registers if self._is_direct else self._terms.b_row, prefetch)
+        if self._is_direct:
+            check()
+
+    def _prefetcher(self, first: Values, column: Values) -> Callable[[Values], None]:
+        """What asks memory for a later panel, a part at each of this one's rows."""
+        f, b, width = self.f, self._b, self.tile.width
+        if not self.tile.thin or not isinstance(b, Strided):
+            return lambda k: None
+        size, depth = b.codes.dtype.itemsize, self._depth * self._spread
+        ahead, by_columns = _BYTES_AHEAD // size, f.now(b.lies_by_columns())
+        rows = round_up(ahead, depth)
+        down, across = first + rows, column + round_up(ahead, width)
+        k = self._k * self._spread
+        wraps = np.where(by_columns, down >= k, across >= self.columns)
+        target = np.where(
+            by_columns,
+            np.where(wraps, b.address(down - k, column + width), b.address(down, column)),
+            np.where(wraps, b.address(first + depth, across - self.columns), b.address(first, across)),
+        )
+        target = target + (LINE_BYTES - 1)  # the line in which a part starts ends the part before
+        target, stride = f.now(target), f.now(np.where(by_columns, b.column_stride, b.row_stride) * size)
+        parts = max(depth // width, 1)  # of a column, each as long as a row
+
+        def offset(k: Any) -> Values:
+            column = quotient(as_value(k, np.int64), parts)
+            return np.where(by_columns, column * stride + (k - column * parts) * (width * size), k * stride)
+
+        def prefetch(k: Values) -> None:
+            start = target + offset(k)
+            for row in range(self.arithmetic.period * self._spread):
+                for line in range(0, width * size, LINE_BYTES):
+                    f.prefetch(start + (offset(row) + line))
+
+        return prefetch
+
+    def _fold_tile(
+        self,
+        rows: Values,
+        column: Values,
+        depth: Values,
+        in_a: Values,
+        b_row: Callable[[Values], Term],
+        prefetch: Callable[[Values], None],
+    ) -> None:
+        f, arithmetic = self.f, self.arithmetic
         place = self._accumulator_at(rows, column)
-        accumulator = Variable(f, self.accumulators.load(place, width))
+        accumulator = Variable(f, self.accumulators.load(place, self.tile.width))
         with f.loop(0, depth, arithmetic.period) as k:
-            a_first, b_first = rows * _row_length(arithmetic) + k, k * width
-            a = [
-                Term(self.a_values.load(at), splat(self.a_exponents.load(at), width, self.exponents))
-                for at in (a_first + step for step in range(arithmetic.period))
+            prefetch(k * self._spread)
+            a_at = rows * self._row_length + (in_a + k)
+            ks = [
+                self._picks.load(a_at + at).astype(np.int64) - 2 * in_a if self.sparse_group else k + at
+                for at in range(arithmetic.period)
             ]
-            b = [
-                Term(self.b_values.load(at, width), self.b_exponents.load(at, width))
-                for at in (b_first + step * width for step in range(arithmetic.period))
-            ]
-            watched = self._lanes()
-            accumulator.set(arithmetic.fold(watched, a, b, accumulator.get()))
-            self._watch(getattr(watched, "margins", ()))
+            lanes, a, b = self._terms.step(a_at, k, [*map(b_row, ks)])
+            accumulator.set(arithmetic.fold(lanes, a, b, accumulator.get()))
+            self._watch(getattr(lanes, "margins", ()))
         self.accumulators.store(place, accumulator.get())
-        self._watch([arithmetic.margin(accumulator.get())])
+
+    def _fold_chains(self, column: Values, depth: Values, in_a: Values, prefetch: Callable[[Values], None]) -> None:
+        """A tile's halves take turns. While one's chains use the multipliers, the other's next step is prepared."""
+        f, period, half = self.f, self.arithmetic.period, self.tile.rows // 2
+
+        def step(row: Values, k: Values) -> tuple[Any, Values, Values]:
+            rows = row + rows_of(range(half))
+            place, b = self._accumulator_at(rows, column), [self._terms.b_row(k + at) for at in range(period)]
+            lanes, a, b = self._terms.step(rows * self._row_length + (in_a + k), k, b)
+            return lanes, place, self.arithmetic.fold(lanes, a, b, self.accumulators.load(place, self.tile.width))
+
+        zero = as_value(0, np.int64)
+        at_row, at_k, prepared = (
+            Variable(f, zero),
+            Variable(f, zero),
+            [Variable(f, x) for x in step(zero, zero)[0].early],
+        )
+        with f.loop(0, quotient(self.tiled_rows, half) * depth, period):
+            row, k = at_row.get(), at_k.get()
+            is_second = row & half != 0
+            is_done = is_second & (k + period == depth)
+            at_k.set(np.where(is_done, 0, np.where(is_second, k + period, k)))
+            at_row.set(np.where(is_done & (row + half < self.tiled_rows), row + half, row ^ half))
+            (lanes, place, result), coming = step(row, k), step(at_row.get(), at_k.get())[0]
+            prefetch(k)
+            for value, variable in zip(lanes.early, prepared, strict=True):
+                f.assume(value, variable.get())
+            f.side_by_side([link for links in zip(*lanes.links, strict=True) for link in links], coming.early)
+            for value, variable in zip(coming.early, prepared, strict=True):
+                variable.set(value)
+            self.accumulators.store(place, result)
+            self._watch(lanes.margins)

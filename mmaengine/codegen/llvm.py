@@ -3,11 +3,12 @@
 import hashlib
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..numerics import Values
 from .trace import Printer, Value, as_value
 
 # For float, signed and unsigned operands.
@@ -50,7 +51,9 @@ class Registers(NamedTuple):
 
 
 def type_of(dtype: np.dtype[Any], width: int = 0) -> str:
-    scalar = {"float32": "float", "float64": "double", "bool": "i1"}.get(dtype.name, f"i{8 * dtype.itemsize}")
+    scalar = {"float16": "half", "float32": "float", "float64": "double", "bool": "i1"}.get(
+        dtype.name, f"i{8 * dtype.itemsize}"
+    )
     return f"<{width} x {scalar}>" if width else scalar
 
 
@@ -58,6 +61,10 @@ def _literal(number: Any) -> str:
     if number.dtype.kind != "f":
         return str(int(number))
     return "0x" + struct.pack(">d", float(number)).hex()
+
+
+def _integers(numbers: Iterable[int]) -> str:
+    return f"<{', '.join(f'i32 {number}' for number in numbers)}>"
 
 
 def rows_of(values: Sequence[int]) -> Value:
@@ -117,6 +124,16 @@ class Instructions(Printer[Registers]):
                 cast = f"bitcast {type_of(source, count)} {{}} to {type_of(value.dtype, value.detail)}"
                 names = self.spread(arguments[0], source, count)
                 return Registers(tuple(self.emit(cast.format(name)) for name in names), value.detail)
+            case "regroup":
+                (names, width), source = arguments[0], value.arguments[0].dtype
+                count = width * source.itemsize // value.dtype.itemsize
+                cast = f"bitcast {type_of(source, width)} {{}} to {type_of(value.dtype, count)}"
+                return Registers(tuple(self.emit(cast.format(name)) for name in names), count)
+            case "shuffle":
+                kind, order = type_of(value.dtype, arguments[0].width), _integers(value.detail)
+                pairs = zip(arguments[0].names, arguments[1].names, strict=True)
+                text = f"shufflevector {kind} {{}}, {kind} {{}}, <{len(value.detail)} x i32> {order}"
+                return Registers(tuple(self.emit(text.format(*pair)) for pair in pairs), len(value.detail))
             case "reduce":
                 (names, width), scalar = arguments[0], type_of(value.dtype)
                 vector = type_of(value.dtype, width)
@@ -156,6 +173,8 @@ class Instructions(Printer[Registers]):
                 )
             case "add_exponents":
                 return self.call("sadd.sat", kind, [(kind, name) for name in names])
+            case "ones":
+                return self.call("ctpop", kind, [(kind, x)])
             case "absolute":
                 return self.call("abs", kind, [(kind, x), ("i1", "0")])
             case "negative":
@@ -222,7 +241,21 @@ def splat(scalar: Value, width: int, dtype: Any = None) -> Value:
 
 
 def lane_numbers(width: int) -> Value:
-    return Value("named", np.int32, detail=Registers((f"<{', '.join(f'i32 {x}' for x in range(width))}>",), width))
+    return Value("named", np.int32, detail=Registers((_integers(range(width)),), width))
+
+
+def regrouped(vector: Values, dtype: Any) -> Values:
+    """The same bits in lanes of another size."""
+    return Value("regroup", dtype, (vector,))
+
+
+def shuffled(x: Values, y: Values, order: Iterable[int]) -> Values:
+    """The lanes with these numbers, where y's follow x's."""
+    return Value("shuffle", x.dtype, (x, y), tuple(order))
+
+
+def ones_in(bits: Values) -> Values:
+    return Value("ones", bits.dtype, (bits,))
 
 
 def quotient(index: Value, divisor: Any) -> Value:
@@ -231,5 +264,5 @@ def quotient(index: Value, divisor: Any) -> Value:
 
 
 def across_lanes(vector: Value, how: str) -> Value:
-    """A vector's `and`, `or`, `smin` or `smax`."""
+    """A vector's `and`, `or`, `smin`, `smax`, `umin` or `umax`."""
     return Value("reduce", vector.dtype, (vector,), how)

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..numerics import Values
-from .llvm import Instructions, Registers, quotient, splat, type_of
+from .llvm import Instructions, Registers, lane_numbers, quotient, splat, type_of
 from .trace import Value, as_value
 
 MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}.get(platform.machine().lower(), platform.machine().lower())
 _DEFAULT_MXCSR, _TOWARD_ZERO = 0x1F80, 0x6000
+_FENCE = 'call void asm sideeffect "", "~{sp}"()'  # LLVM's schedulers move nothing past what may change the stack
+_FENCES = 4
 
 
 def _set_modes(mxcsr: int) -> list[str]:
@@ -26,6 +28,7 @@ class Function(Instructions):
     def __init__(self, machine: str = MACHINE) -> None:
         super().__init__()
         self.machine = machine
+        self.has_masks = False  # whether loading or storing some of a vector's lanes is one instruction
         self._stack: list[str] = []
         self._arguments = itertools.count()
         self.first, self.last = (Value("named", np.int64, detail=Registers((f"%{x}",))) for x in ("first", "last"))
@@ -62,6 +65,29 @@ class Function(Instructions):
         arguments = ", ".join(f"i64 {self.printed(as_value(each, np.int64)).names[0]}" for each in inputs)
         dialect = " inteldialect" if self.machine == "x86_64" else ""
         self.lines.append(f'call void asm sideeffect{dialect} "{text}", "{constraints}"({arguments})')
+
+    def assume(self, value: Values, equal: Values) -> None:
+        """Wherever `value` is needed from here on, use this."""
+        self.known[id(value)] = value, self.printed(equal)
+
+    def side_by_side(self, *streams: Sequence[Values]) -> None:
+        """Print values that share no work with their instructions mixed evenly, so that all units are kept busy."""
+        placed = []
+        for values in streams:
+            start = len(self.lines)
+            for value in values:
+                self.printed(value)
+            placed += [(at / (len(self.lines) - start), line) for at, line in enumerate(self.lines[start:])]
+            del self.lines[start:]
+        placed += [(at / _FENCES, _FENCE) for at in range(1, _FENCES + 1)]
+        self.lines += [line for _, line in sorted(placed, key=lambda pair: pair[0])]
+
+    def prefetch(self, address: Values) -> None:
+        """Any address will do."""
+        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.lines.append(
+            f"call void @llvm.prefetch.p0(ptr {self.buffer(address, np.uint8).pointer}, i32 0, i32 2, i32 1)"
+        )
 
     def each_row(self, value: Values) -> list[Values]:
         names, width = self.printed(value)
@@ -147,6 +173,10 @@ class Variable:
             cell.store(0, Value("named", self.dtype, detail=Registers((name,), self.width)))
 
 
+def _first_lanes(count: Values, width: int) -> Values:
+    return lane_numbers(width) < np.minimum(count, width).astype(np.int32)
+
+
 class Buffer:
     """Memory, indexed by element. A load happens where its value is first used."""
 
@@ -184,12 +214,37 @@ class Buffer:
         with f.when(whole):
             vector.set(self.load(start, width))
         with f.when(~whole & (count > 0)):
+            self._gather_part(vector, start, f.now(as_value(stride, np.int64)), count, width)
+        return vector.get()
+
+    def _gather_part(self, vector: Variable, start: Values, stride: Values, count: Values, width: int) -> None:
+        f = self.function
+        wanted, is_masked = _first_lanes(count, width), (stride == 1) & f.has_masks
+        with f.when(stride == 0):
+            vector.set(np.where(wanted, self.load(start), vector.get()))
+        if f.has_masks:
+            with f.when(is_masked):
+                vector.set(self._masked("load", start, wanted, vector.get()))
+        with f.when((stride != 0) & ~is_masked):
             staging = f.local(self.dtype, width)
             staging.store(0, vector.get())
             with f.loop(0, np.minimum(count, width)) as lane:
                 staging.store(lane, self.load(start + lane * stride))
             vector.set(staging.load(0, width))
-        return vector.get()
+
+    def _masked(self, verb: str, start: Values, wanted: Values, vector: Values) -> Values:
+        f = self.function
+        (name,), width = f.printed(vector)
+        kind, pointer = type_of(self.dtype, width), self.places(f.printed(start))[0].split(", ")[0]
+        arguments = [pointer, f"i32 {self.dtype.itemsize}", f"<{width} x i1> {f.printed(wanted).names[0]}"]
+        arguments.insert(len(arguments) if verb == "load" else 0, f"{kind} {name}")
+        suffix = f"v{width}{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}.p0"
+        callee = f"{kind if verb == 'load' else 'void'} @llvm.masked.{verb}.{suffix}"
+        f.declarations.add(f"declare {callee}({', '.join(each.rsplit(' ', 1)[0] for each in arguments)})")
+        call = f"call {callee}({', '.join(arguments)})"
+        if verb == "load":
+            return Value("named", self.dtype, detail=Registers((f.emit(call),), width))
+        return f.lines.append(call)
 
     def store_first(self, start: Values, vector: Values, count: Values, width: int) -> None:
         """Store at most `count` of a vector's lanes."""
@@ -198,6 +253,9 @@ class Buffer:
         with f.when(count >= width):
             self.store(start, vector)
         with f.when(count < width):
+            if f.has_masks:
+                self._masked("store", start, _first_lanes(count, width), vector.astype(self.dtype))
+                return
             staging = f.local(self.dtype, width)
             staging.store(0, vector)
             with f.loop(0, count) as lane:

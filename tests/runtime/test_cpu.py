@@ -18,6 +18,7 @@ from mmaengine.arithmetic.lanes import ACCUMULATOR_WINDOW, PRODUCT_WINDOW
 from mmaengine.runtime.drivers import native
 from mmaengine.runtime.job import Job
 from mmaengine.runtime.models import cpu
+from mmaengine.support import round_up
 
 THOROUGH = os.environ.get("CI") == "true"
 BF16_ARCHS = ("H100", "A100", "MI100", "MI250", "MI300X", "RDNA3", "RDNA4")
@@ -27,22 +28,25 @@ def assert_as_reference(job):
     np.testing.assert_array_equal(run(job, "cpu"), run(job, "reference"), err_msg=repr(job.atom))
 
 
-def hard_job(atom, seed=0):
+def hard_job(atom, seed=0, rows=2):
     """Many small tiles, since one odd value sends a whole block to the wide lanes."""
     k = atom.shape.k if atom.types[0] != atom.types[3] else 2 * atom.shape.k + 1
-    return samples.sample(atom, 400, seed=seed, shape=(2, 3, k))
+    k = round_up(k, atom.sparse_group or 1)
+    return samples.sample(atom, 400, seed=seed, shape=(rows, rows + 1, k))
 
 
 def test_every_builtin_model():
     chosen = {(atom.arithmetic if THOROUGH else atom.arithmetic.model): atom for atom in builtin_atoms()}
     for atom in chosen.values():
         assert_as_reference(hard_job(atom))
+        if THOROUGH or atom.arithmetic.model.chain_dtype(atom.arithmetic):
+            assert_as_reference(hard_job(atom, rows=5))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_models_with_random_parameters(kind):
     for seed in range(25 if THOROUGH else 3):
-        assert_as_reference(hard_job(random_atom(kind, seed), seed))
+        assert_as_reference(hard_job(random_atom(kind, seed), seed, rows=2 + 3 * (seed % 2)))
 
 
 def bf16_atom(arch):
@@ -51,8 +55,8 @@ def bf16_atom(arch):
     )
 
 
-@pytest.mark.parametrize("arch", BF16_ARCHS)
-def test_both_sides_of_the_narrow_lanes_windows(arch):
+@pytest.mark.parametrize(("arch", "rows"), [*((arch, 2) for arch in BF16_ARCHS), ("H100", 5), ("A100", 5)])
+def test_both_sides_of_the_narrow_lanes_windows(arch, rows):
     rng, atom = np.random.default_rng(1), bf16_atom(arch)
     edges = [(p, c) for p in (*PRODUCT_WINDOW, 0) for c in (*ACCUMULATOR_WINDOW, p)]
     product, addend = (np.repeat(edges, 150, axis=0) + rng.integers(-4, 5, (150 * len(edges), 2))).T[..., None, None]
@@ -62,9 +66,9 @@ def test_both_sides_of_the_narrow_lanes_windows(arch):
         return to_bits(convert(np.ldexp(values, exponent), type))
 
     split = rng.integers(-70, 70, product.shape)
-    a, b = draw((2, 40), product // 2 + split, "bf16"), draw((40, 3), product - product // 2 - split, "bf16")
+    a, b = draw((rows, 40), product // 2 + split, "bf16"), draw((40, 3), product - product // 2 - split, "bf16")
     a[::3, :, 16:] &= 0x8000  # the accumulator must then survive by itself
-    assert_as_reference(Job(atom, a, b, draw((2, 3), addend, "f32")))
+    assert_as_reference(Job(atom, a, b, draw((rows, 3), addend, "f32")))
 
 
 def test_a_sum_that_overflows_the_narrow_lanes_integers():

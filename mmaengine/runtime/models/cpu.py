@@ -1,7 +1,7 @@
 """Backend `cpu`: the models compiled to vector code, on all cores."""
 
-import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 
 import numpy as np
@@ -9,18 +9,23 @@ import numpy as np
 from ...arithmetic import Arithmetic, Integer
 from ...codegen.cpu_kernels import GemmKernel, GridKernel
 from ...codegen.cpu_product import MAX_COLUMNS, MAX_ROWS, Tile, scratch_bytes
-from ...isa import SCALE_OF, Atom
+from ...isa import Atom
 from ...support import ceil_div, round_up
 from ..backend import Backend
-from ..drivers import native
+from ..drivers import crew, native
 from ..job import Job
 from ..memory import Array, Device
 
-_WORK_AT_ONCE = 1 << 22  # multiply-adds that are worth handing to another thread
-_WORTH_A_SHORTCUT = 1 << 21  # multiply-adds in one matrix
-_LONGEST_BLOCK = 1 << 31  # multiply-adds between two looks at Ctrl-C
+# Work is counted in multiply-adds, with what decoding the operands is worth.
+_WORK_AT_ONCE = 1 << 18  # that is worth handing to another thread
+_BRIEF_WORK = 1 << 27  # for each thread, for which Ctrl-C can wait
+_LONGEST_BLOCK = 1 << 31  # between two looks at Ctrl-C
 _SMALL_BLOCK = 1 << 23
-_COST_OF_A_LANE = {8: 1.4, 16: 1.1, 32: 1.0}
+_WORTH_A_SHORTCUT = 1 << 21  # in one matrix
+_THIN_ROWS = 16
+_TILE_ROWS = 4
+_COST_OF_A_LANE = {8: 1.4, 16: 1.1, 32: 1.0, 64: 0.95}
+_OPPOSITE = {"a": "b", "b": "a", "c": "c", "scale_a": "scale_b", "scale_b": "scale_a"}
 
 
 class CpuBackend(Backend):
@@ -40,19 +45,40 @@ class CpuBackend(Backend):
         """Any processor runs any model."""
 
     def multiply(self, job: Job) -> Array:
-        if job.atom.sparse_group:
-            return self.multiply(job.densified()).reshape(job.extents[:3])
-        arithmetic = job.atom.arithmetic
-        batch, m, n, k = job.extents
+        _, m, n, k = job.extents
         if m * n * k >= _WORTH_A_SHORTCUT and self.takes_shortcuts and _may_be_native(job.atom):
             from .cpu_shortcuts import multiply_natively  # which other jobs need not wait for
 
             if (d := multiply_natively(job)) is not None:
                 return d
-        d = np.empty((batch, m, n), arithmetic.d.code_dtype)
-        arrays = d, job.a, job.b, native.ZEROS if job.c is None else job.c, *map(job.operands.get, SCALE_OF.values())
-        run_grid(GemmKernel, (), arithmetic, (batch, m, n, k), (k, *map(id, arrays)))
-        return d
+        if is_better_transposed(job):
+            return np.ascontiguousarray(_multiply(*transposed(job)).swapaxes(1, 2))
+        return _multiply(job.atom.arithmetic, job.operands, job.atom.sparse_group or 0)
+
+
+def _multiply(arithmetic: Arithmetic, operands: Mapping[str, Array], sparse_group: int = 0) -> Array:
+    (batch, k, n), m = operands["b"].shape, operands["a"].shape[1]
+    d = np.empty((batch, m, n), arithmetic.d.code_dtype)
+    arrays = [id(operands.get(role, native.ZEROS)) for role in GemmKernel.ROLES]
+    run_grid(GemmKernel, (sparse_group,), arithmetic, (batch, m, n, k), (k, id(d), *arrays), sparse=bool(sparse_group))
+    return d
+
+
+def is_better_transposed(job: Job) -> bool:
+    """Whether D has too few columns to fill the lanes, and the model cannot tell A from B."""
+    _, m, n, _ = job.extents
+    is_tall = n <= _THIN_ROWS and m >= 8 * n
+    return is_tall and not job.atom.sparse_group and not job.atom.arithmetic.traits.nan_by_side
+
+
+def transposed(job: Job) -> tuple[Arithmetic, dict[str, Array]]:
+    """The arithmetic and operands that give the transpose of D."""
+    return _swapped(job.atom.arithmetic), {_OPPOSITE[role]: x.swapaxes(1, 2) for role, x in job.operands.items()}
+
+
+@cache
+def _swapped(arithmetic: Arithmetic) -> Arithmetic:
+    return replace(arithmetic, a=arithmetic.b, b=arithmetic.a)
 
 
 def run_grid(
@@ -62,19 +88,22 @@ def run_grid(
     extents: tuple[int, int, int, int],
     arguments: Sequence[int],
     own_scratch: int = 0,
+    sparse: bool = False,
 ) -> None:
     """Run `kernel(arithmetic, narrow, tile, *options)` over the batch, m, n and k, with its own `arguments`.
 
     Its own scratch follows the product's.
     """
     batch, m, n, k = extents
-    rows, columns = _block_shape(batch, m, n, k, _SMALL_BLOCK if arithmetic.model.strays else _LONGEST_BLOCK)
+    most_work = _SMALL_BLOCK if arithmetic.model.strays else _LONGEST_BLOCK
+    is_small = batch * _work(m, n, k) <= _WORK_AT_ONCE and m <= MAX_ROWS and n <= MAX_COLUMNS
+    rows, columns = (m, n) if is_small else _block_shape(batch, m, n, k, most_work, native.thread_count())
 
     def compiled(is_fallback: bool) -> native.Native:
         narrow = arithmetic.has_narrow_lanes and not is_fallback
-        return _kernel(arithmetic, narrow, tile_for(arithmetic, narrow, m, n), kernel, options)
+        return _kernel(arithmetic, narrow, tile_for(arithmetic, narrow, m, n, sparse), kernel, options)
 
-    blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), max(rows, 8) * max(columns, 8) * k
+    blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), _work(rows, columns, k)
     run_blocks(compiled, (m, n, rows, columns, *arguments), blocks, work, scratch_bytes(arithmetic) + own_scratch)
 
 
@@ -82,14 +111,12 @@ def run_blocks(
     compiled: Callable[[bool], native.Native], arguments: Sequence[int], blocks: int, work: int, scratch: int
 ) -> None:
     """Run a `BlockKernel` on all cores, and its fallback where needed. A block takes about `work` multiply-adds."""
-    kernel, flags = compiled(False), np.zeros(blocks, np.uint8)
-
-    def run(first: int, last: int) -> None:
-        packed = struct.pack(f"{len(arguments) + 2}q", native.scratch(scratch), id(flags), *arguments)
-        if kernel(packed, first, last):
-            compiled(True)(packed, first, last)
-
-    native.share_out(run, blocks, ceil_div(_WORK_AT_ONCE, work), "Multiplying")
+    flags = np.zeros(blocks, np.uint8)
+    arguments, at_once = (id(flags), *arguments), ceil_div(_WORK_AT_ONCE, work)
+    for is_fallback in (False, True):
+        crew.run(compiled(is_fallback), arguments, scratch, blocks, at_once, _BRIEF_WORK // work)
+        if not np.count_nonzero(flags):
+            return
 
 
 def _may_be_native(atom: Atom) -> bool:
@@ -97,27 +124,27 @@ def _may_be_native(atom: Atom) -> bool:
     return is_dense and (atom.vendor in ("x86", "arm") or isinstance(atom.arithmetic.model, Integer))
 
 
+def _work(rows: int, columns: int, k: int) -> int:
+    return (rows + 3) * (columns + 8) * (k + 4)
+
+
 @lru_cache(1024)
-def _panel_width(n: int) -> int:
-    """Wide panels cost less for each lane, but the last one may be mostly padding."""
-    return min(_COST_OF_A_LANE, key=lambda width: round_up(n, width) * _COST_OF_A_LANE[width])
-
-
-def _block_shape(batch: int, m: int, n: int, k: int, most_work: int) -> tuple[int, int]:
+def _block_shape(batch: int, m: int, n: int, k: int, most_work: int, threads: int) -> tuple[int, int]:
     """As large as fits, since each block decodes its operands anew, yet small enough to share out evenly."""
-    if batch * m * n * k <= _WORK_AT_ONCE and m <= MAX_ROWS and n <= MAX_COLUMNS:
-        return m, n
-    down, across, threads = ceil_div(m, MAX_ROWS), ceil_div(n, MAX_COLUMNS), native.thread_count()
+    step, widest = (64, 8 * MAX_COLUMNS) if m <= _THIN_ROWS else (32, MAX_COLUMNS)
+    down, across, times = ceil_div(m, MAX_ROWS), ceil_div(n, widest), {}
     while True:
-        rows, columns = min(m, ceil_div(m, 12 * down) * 12), min(n, ceil_div(n, 32 * across) * 32)
-        blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), rows * columns * k
-        even = blocks % threads == 0 or blocks >= 6 * threads or work <= _WORK_AT_ONCE
-        if (even and work <= most_work) or (rows <= 12 and columns <= 32):
-            return rows, columns
-        if columns > 32 and (columns > rows or rows <= 12):
-            across += 1 + across // 8
+        rows, columns = min(m, round_up(ceil_div(m, down), _TILE_ROWS)), min(n, round_up(ceil_div(n, across), step))
+        blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), _work(rows, columns, k)
+        is_least = rows <= _THIN_ROWS and columns <= step
+        if work <= most_work or is_least:
+            times[rows, columns] = ceil_div(blocks, threads) * work
+            if is_least or blocks % threads == 0 or blocks >= 8 * threads or work < 2 * _WORK_AT_ONCE:
+                return min(times, key=times.__getitem__)
+        if columns > step and (columns > rows or rows <= _THIN_ROWS):
+            across += 1 + across // 32
         else:
-            down += 1 + down // 8
+            down += 1 + down // 32
 
 
 @cache
@@ -127,15 +154,19 @@ def _kernel(
     return native.compile_function(*kernel(arithmetic, narrow, tile, *options).build())
 
 
-def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int) -> Tile:
+@lru_cache(1024)
+def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, sparse: bool = False) -> Tile:
     """For blocks of a product with these rows and columns. Few tiles serve all sizes, so that few kernels do."""
-    return _tile(arithmetic, narrow, m > 1, _panel_width(n))
-
-
-@cache
-def _tile(arithmetic: Arithmetic, narrow: bool, many_rows: bool, columns: int) -> Tile:
-    per_register = native.vector_bytes() // np.dtype(arithmetic.model.value_dtype(arithmetic, narrow)).itemsize
+    model, size, is_thin = arithmetic.model, native.vector_bytes(), m <= _THIN_ROWS
+    # Wide panels cost less for each lane, but the last one may be mostly padding.
+    widths = (width for width in _COST_OF_A_LANE if width <= 32 or m <= 2)
+    columns = min(widths, key=lambda width: round_up(n, width) * _COST_OF_A_LANE[width])
+    if narrow and m > 2 and not sparse and size > 16 and model.chain_dtype(arithmetic):
+        return Tile(_TILE_ROWS, min(columns, size // 2), size, is_thin, chained=True)
+    rows, per_register = m if m <= 2 else _TILE_ROWS, size // np.dtype(model.value_dtype(arithmetic, narrow)).itemsize
     # Enough independent sums to hide latency, but a long step that aligns needs most of the registers for itself.
-    registers = 4 if arithmetic.model.aligns and arithmetic.period > 8 else 8
-    width = min(max(8, (2 if narrow and not arithmetic.model.aligns else 4) * per_register), columns)
-    return Tile(min(max(registers * per_register // width, 1), 4) if many_rows else 1, width)
+    lanes = per_register * (4 if model.aligns and arithmetic.period > 8 and not 2 < m <= _TILE_ROWS else 8)
+    width = min(max(8, (2 if narrow and not model.aligns else 4) * per_register), 32)
+    width = min(max(width, lanes // rows), columns)
+    rows = min(max(lanes // width, 1), rows)
+    return Tile(rows, width, size, is_thin, direct=m <= rows)

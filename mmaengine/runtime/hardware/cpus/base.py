@@ -31,13 +31,12 @@ from ...memory import Array, Device, Memory
 from ..base import HardwareBackend
 
 _STEPS_AT_ONCE = 1 << 11  # of whole groups, that are worth handing to another thread
-_BRIEF_STEPS = 1 << 22  # for which Ctrl-C can wait
+_BRIEF_STEPS = 1 << 21  # for each thread, for which Ctrl-C can wait
 _WORTH_ALIGNING = 1 << 16  # bytes
 _A_PANEL_BYTES = 1 << 15
 _B_PANELS_BYTES = 1 << 18
 _KEPT_STRIP_BYTES = 1 << 20
 _MAX_ROWS, _MAX_COLUMNS = 1024, 256  # of a block
-_ARGUMENTS = struct.Struct("17q")
 _job_numbers = itertools.count(0x5EED << 40)  # unlike anything that another kernel leaves in the scratch
 _TRIAL_SECONDS = 120
 _TRIAL = "import pickle, sys; backend, atom = pickle.load(sys.stdin.buffer); backend().build_and_run(atom)"
@@ -175,14 +174,7 @@ class ProcessorBackend(HardwareBackend):
         starts = 64, 64 + a_bytes, 64 + a_bytes + b_bytes
         arguments = next(_job_numbers), batch, id(claims), m, n, k, *block, *starts, *map(id, arrays)
         each = block[0] * block[1] * (steps + 4)
-        at_once = ceil_div(_STEPS_AT_ONCE, each)
-
-        def work(first: int, last: int) -> None:
-            kernel(_ARGUMENTS.pack(native.scratch(scratch), *arguments), first, last)
-
-        is_brief = blocks * each <= _BRIEF_STEPS and scratch <= crew.SCRATCH_BYTES
-        if not (is_brief and crew.run_briefly(kernel, _ARGUMENTS.pack(0, *arguments), blocks, at_once)):
-            native.share_out(work, blocks, at_once, "Multiplying")
+        crew.run(kernel, arguments, scratch, blocks, ceil_div(_STEPS_AT_ONCE, each), _BRIEF_STEPS // each)
         return d
 
     def launch_registers(self, memory: Any, atom: Atom, registers: Mapping[str, Array]) -> Array:

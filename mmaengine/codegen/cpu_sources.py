@@ -1,0 +1,171 @@
+"""Where a CPU kernel's operands come from, and how their codes become terms."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
+from ..arithmetic.base import FloatKind, treat_accumulator
+from ..arithmetic.lanes import exponent_range
+from ..numerics import F32, NO_EXPONENT, FloatFormat, Format, Values, decode
+from ..numerics.formats import BUILTIN_FORMATS
+from .llvm import across_lanes, shuffled, splat
+from .llvm_function import Buffer, Function, Variable
+from .trace import as_value
+
+LINE_BYTES = 64
+_LANE_BYTES = 16  # within which a processor's shuffles are cheapest
+
+
+class Source(Protocol):
+    """An operand's codes, counted from the block's corner and from the first k that is to be added."""
+
+    def vector(self, row: Values, column: Values, count: Any, width: int, fill: int = 0) -> Values:
+        """`count` codes along a row, and then `fill`. A count may pass `width`. At 0 or less, nothing is read."""
+
+
+class Strided(NamedTuple):
+    """The fastest source."""
+
+    codes: Buffer
+    corner: Values
+    row_stride: Values
+    column_stride: Values
+
+    def at(self, row: Any, column: Any) -> Values:
+        return self.corner + row * self.row_stride + column * self.column_stride
+
+    def vector(self, row: Values, column: Values, count: Any, width: int, fill: int = 0) -> Values:
+        return self.codes.gather(self.at(row, column), self.column_stride, count, width, fill)
+
+    def address(self, row: Any, column: Any) -> Values:
+        return self.codes.address() + self.at(row, column) * self.codes.dtype.itemsize
+
+    def lies_by_columns(self) -> Values:
+        return (self.row_stride == 1) & (self.column_stride != 1)
+
+
+class Panel:
+    """Part of B as `depth` rows of whole vectors, which past B's edges are zero. It is a copy only if it must be."""
+
+    def __init__(self, copy: Buffer, width: int, b: Source, corner: Any, present: Any, depth: Values) -> None:
+        """`corner` and `present` are each a row and a column."""
+        self.f = f = copy.function
+        self.copy, self.width = copy, width
+        (top, left), (rows, columns) = corner, (f.now(np.maximum(extent, 0)) for extent in present)
+        rows, columns = f.now(np.minimum(rows, depth)), f.now(np.minimum(columns, width))
+        is_whole = f.now((rows == depth) & (columns == width))
+        self.codes, self.stride, by_rows = copy, as_value(width, np.int64), as_value(True, bool)
+        if isinstance(b, Strided):
+            in_place = f.now(is_whole & (b.column_stride == 1))
+            self.codes = f.buffer(np.where(in_place, b.address(top, left), copy.address()), copy.dtype)
+            self.stride, by_rows = f.now(np.where(in_place, b.row_stride, width)), ~in_place & (b.column_stride == 1)
+            with f.when(b.column_stride != 1):
+                with f.when(~is_whole), f.loop(0, depth) as k:
+                    copy.store(k * width, splat(as_value(0, copy.dtype), width))
+                self._copy_columns(b._replace(corner=f.now(b.at(top, left))), rows, columns)
+        with f.when(by_rows), f.loop(0, depth) as k:
+            copy.store(k * width, b.vector(top + k, left, np.where(k < rows, columns, 0), width))
+
+    def row(self, k: Values) -> Values:
+        return self.codes.load(k * self.stride, self.width)
+
+    def _copy_columns(self, b: Strided, rows: Values, columns: Values) -> None:
+        """Whole cache lines at a time, since those of one panel may all compete for one set of the cache."""
+        f, size = self.f, self.copy.dtype.itemsize
+        length, together = LINE_BYTES // size, _LANE_BYTES // size
+        if together > self.width:
+            whole_rows = whole_columns = f.now(as_value(0, np.int64))
+        else:
+            whole_rows, whole_columns = f.now(np.where(b.row_stride == 1, rows & -length, 0)), columns & -together
+            with f.loop(0, whole_columns, together) as left, f.loop(0, whole_rows, length) as top:
+                first = b.corner + top + left * b.column_stride
+                lines = [b.codes.load(first + lane * b.column_stride, length) for lane in range(together)]
+                for k, row in transposed(lines, length):
+                    self.copy.store(top * self.width + left + k * self.width, row)
+        with f.loop(0, columns) as lane, f.loop(np.where(lane < whole_columns, whole_rows, 0), rows) as k:
+            self.copy.store(k * self.width + lane, b.codes.load(b.at(k, lane)))
+
+
+def transposed(vectors: list[Values], length: int) -> list[tuple[int, Values]]:
+    """Each k with the vector of every given one's element k. There are one or two lanes' worth of vectors."""
+    dtype, count = vectors[0].dtype, len(vectors)
+    places = [np.arange(length) for _ in vectors]  # the k of each element
+    for step in range(count.bit_length() - 1):
+        run = 1 << step
+        span = _LANE_BYTES // dtype.itemsize if run * dtype.itemsize < _LANE_BYTES else length
+        halves = np.arange(2 * length).reshape(2, -1, 2, span // run // 2, run).transpose(2, 1, 3, 0, 4).reshape(2, -1)
+        pairs = [(at, half) for at in range(count) if not at & run for half in (0, 1)]
+        new = {at + half * run: (at, halves[half]) for at, half in pairs}
+        vectors = [shuffled(vectors[at], vectors[at + run], order) for _, (at, order) in sorted(new.items())]
+        places = [np.concatenate([places[at], places[at + run]])[order] for _, (at, order) in sorted(new.items())]
+    return [
+        (int(ks[at]), shuffled(vector, vector, range(at, at + count)))
+        for vector, ks in zip(vectors, places, strict=True)
+        for at in range(0, length, count)
+    ]
+
+
+class Reader:
+    """Turns an operand's codes into terms, and keeps the range of their exponents."""
+
+    def __init__(self, f: Function, arithmetic: Arithmetic, narrow: bool, fmt: Any, width: int) -> None:
+        self.f, self.arithmetic, self.narrow, self.fmt = f, arithmetic, narrow, fmt
+        self.low, self.high = (Variable(f, splat(end, width)) for end in self._empty_range())
+
+    def _empty_range(self) -> tuple[Values, Values]:
+        return as_value(-NO_EXPONENT, np.int16), as_value(NO_EXPONENT, np.int16)
+
+    def _include(self, low: Values, high: Values) -> None:
+        for row in self.f.each_row(low):
+            self.low.set(np.minimum(self.low.get(), row))
+        for row in self.f.each_row(high):
+            self.high.set(np.maximum(self.high.get(), row))
+
+    def term(self, codes: Values, scale: Values = None) -> Term:
+        """On narrow lanes its exponent is -128 or more."""
+        term = self.arithmetic.load(NarrowLanes() if self.narrow else Lanes(), self.fmt, codes, scale)
+        self._include(*exponent_range(term, scale is not None))
+        return Term(term.value, np.maximum(term.exponent, -128 if self.narrow else NO_EXPONENT))
+
+    def ends(self) -> tuple[Values, Values]:
+        return self.f.now(across_lanes(self.low.get(), "smin")), self.f.now(across_lanes(self.high.get(), "smax"))
+
+
+class PlainReader(Reader):
+    """The same in a third of the instructions, for formats whose odd values all lie outside the windows."""
+
+    @staticmethod
+    def takes(arithmetic: Arithmetic, fmt: Format, vector_bytes: int) -> bool:
+        if arithmetic.scale or not isinstance(fmt, FloatFormat) or not arithmetic.model.has_plain_terms():
+            return False
+        if fmt == BUILTIN_FORMATS["f16"]:
+            return vector_bytes > _LANE_BYTES  # older processors have no instruction to widen it
+        return fmt.signed and fmt.has_infinity and (fmt.min_exponent, fmt.max_exponent) == (F32.min_exponent, 127)
+
+    def _empty_range(self) -> tuple[Values, Values]:
+        return ~as_value(0, self.fmt.code_dtype), as_value(0, self.fmt.code_dtype)
+
+    def _exponent(self, size: Values) -> Values:
+        fmt, model = self.fmt, self.arithmetic.model
+        exponent = (size >> fmt.fraction_bits).astype(np.int16) - fmt.bias
+        if fmt.min_exponent == F32.min_exponent:
+            return exponent
+        assert isinstance(model, FloatKind)
+        least = 1 if model.input_subnormals in ("keep", "flush_f32_range") else 1 << fmt.fraction_bits
+        return np.where(size < least, -128, np.maximum(exponent, fmt.min_exponent))
+
+    def term(self, codes: Values, scale: Values = None) -> Term:
+        fmt, model = self.fmt, self.arithmetic.model
+        assert isinstance(model, FloatKind)
+        size = (codes >> fmt.padding_bits) & ((1 << fmt.magnitude_bits) - 1)
+        self._include(size - 1, size)  # a zero wraps round, and so is not the lowest
+        value = codes.view(np.float16).astype(np.float32) if fmt.name == "f16" else decode(fmt, codes)
+        value = treat_accumulator(NarrowLanes(), value, fmt, model.input_subnormals)
+        return Term(value.astype(model.value_dtype(self.arithmetic, True)), self._exponent(size))
+
+    def ends(self) -> tuple[Values, Values]:
+        fmt, low, high = self.fmt, across_lanes(self.low.get(), "umin") + 1, across_lanes(self.high.get(), "umax")
+        lowest = np.maximum(self._exponent(low), fmt.min_exponent)
+        highest = np.where(high > fmt.max_magnitude, 128, self._exponent(high))
+        return self.f.now(np.where(low == 0, -NO_EXPONENT, lowest)), self.f.now(highest)
