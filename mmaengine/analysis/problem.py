@@ -14,13 +14,15 @@ from ..api.operands import as_codes
 from ..api.planning import in_kernel, scalar_atom
 from ..api.scales import spread_scales
 from ..api.shapes import extents_of
+from ..api.sparsity import as_index
 from ..arithmetic import Lanes, NarrowLanes, Term
 from ..arithmetic.traits import Traits
 from ..errors import ArgumentError, OperandTypeError
-from ..isa import ALL, FACTORS, ROLES, SCALE_OF, Atom
+from ..isa import ALL, FACTORS, ROLES, SCALE_OF, Atom, kept_k
 from ..numerics import F64, FloatFormat, Format, IntFormat, decode
 from ..runtime import HOST, ORDERING, PLAIN, Array, Job, Schedule, loaded, total_format
 from .folding import Folding
+from .terms import without_unselected, xor_as_products
 
 INPUT_ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero")  # those that kernels use
 
@@ -76,6 +78,11 @@ class Side:
     def uncut(self) -> "Side":
         """The same, but with one accumulator for all of K."""
         return self.having(**dict.fromkeys(ORDERING))
+
+    @property
+    def dense(self) -> "Side":
+        """For the kept products alone. A schedule's lengths are not changed."""
+        return replace(self, atom=self.atom.dense) if self.atom.sparse_group else self
 
     @property
     def traits(self) -> Traits:
@@ -149,6 +156,8 @@ class Problem:
         if atom.scales_in_kernel:
             spread_scales(held)
         batch, extents = extents_of(atom, {name: x.codes.shape for name, x in held.items()})
+        if atom.sparse_group:
+            held["index"] = as_index(held["index"], atom.sparse_group)
         spread = {name: np.broadcast_to(x.codes, batch + extents[name]) for name, x in held.items()}
         folding = Folding.of(batch, spread)
         folded = {name: x._replace(codes=folding.fold(name, spread[name])) for name, x in held.items()}
@@ -162,7 +171,7 @@ class Problem:
 
     @property
     def k(self) -> int:
-        return self.held["a"].codes.shape[2]
+        return self.held["b"].codes.shape[1]
 
     @property
     def outputs(self) -> tuple[int, int, int]:
@@ -176,6 +185,20 @@ class Problem:
         }
         shape = (*held["a"].codes.shape[:2], held["b"].codes.shape[2])
         return replace(self, held=held, shape=shape, folding=Folding(shape[:1], ("",)))
+
+    @property
+    def ks(self) -> Array:
+        """Of a dot product: the k of each element of A."""
+        group = self.atom.sparse_group
+        return kept_k(self.held["index"].codes.ravel(), group) if group else np.arange(self.k)
+
+    @property
+    def dense(self) -> "Problem":
+        """A dot product with only the elements of B that it selects, for the sides' `dense` forms."""
+        if not self.atom.sparse_group:
+            return self
+        b = self.held["b"]
+        return replace(self.having(b=b._replace(codes=b.codes[:, self.ks]), index=None), atom=self.atom.dense)
 
     def matrix(self, flat: int) -> tuple[slice, slice, slice]:
         """The outputs of the one matrix of the user's batch that has this output."""
@@ -276,6 +299,11 @@ class Problem:
             x if x is None or wide else float(np.float32(x)) for x in (side.schedule.alpha, side.schedule.beta)
         )
         c = c if beta is None else c * beta if beta else np.zeros(c.shape)
+        if side.atom.sparse_group:
+            a, b, special = without_unselected(a, b, self.held["index"].codes, side.atom.sparse_group)
+            c = c + (special if alpha is None else special * alpha)
+        elif side.traits.xors:
+            a, b = xor_as_products(a, b)
         return Inputs(a if alpha is None else a * alpha, b, c + bias if "bias" in self.held else c)
 
 

@@ -15,7 +15,7 @@ from .conversion import from_bits, to_bits
 
 
 class FunctionBackend(Backend):
-    """Calls `function(a, b, c)`, with any scales after those, on NumPy arrays of the atom's storage types.
+    """Calls `function(a, b, c)`, with any scales and index after those, on NumPy arrays of the atom's storage types.
 
     They are batches of whole tiles, or single tiles unless `batched`. If the function runs a real instruction, name
     the hardware in `device`, and its results count as that hardware's.

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from ..errors import ArgumentError, OperandTypeError
 from ..isa import Atom, Layout
+from ..isa.sparsity import Nibble, from_fields, group_words, to_fields
 from ..runtime import Job
 from ..spec.catalog import get_atom
 from .arrays import Held, hold, home_of, present, selected
 from .backends import BackendLike
 from .conversion import deliver
 from .function_backend import FunctionBackend
-from .operands import as_codes
+from .operands import as_operand
 from .planning import plan
 
 _UINT32 = np.dtype(np.uint32)
@@ -59,6 +60,8 @@ def _pack_codes(codes: NDArray[Any], atom: Atom, role: str) -> NDArray[np.uint32
     """(tiles, lanes, registers) from the codes of whole tiles."""
     layout, bits = atom.layout(role), atom.operands[role].format.bits
     wiring = _wiring(layout)
+    if role == "index" and atom.sparse_group:
+        codes, bits = to_fields(codes, atom.sparse_group), layout.slot_bits
     slots = codes.reshape(-1, wiring.holders.shape[1]).take(wiring.sources, axis=1)
     if bits < 8 * slots.itemsize:
         slots &= (1 << bits) - 1
@@ -92,8 +95,8 @@ def _unpack_codes(registers: NDArray[np.uint32], atom: Atom, role: str) -> NDArr
 
     def read(places: NDArray[np.intp]) -> NDArray[Any]:
         codes = slots.take(places, axis=1)
-        if fmt.bits < 8 * codes.itemsize:
-            codes = codes >> layout.offset_bits & (1 << fmt.bits) - 1
+        if (bits := min(fmt.bits, layout.slot_bits)) < 8 * codes.itemsize:
+            codes = codes >> layout.offset_bits & (1 << bits) - 1
         return codes.astype(fmt.code_dtype, copy=False)
 
     codes = read(holders[0])
@@ -108,7 +111,22 @@ def _unpack_codes(registers: NDArray[np.uint32], atom: Atom, role: str) -> NDArr
                 f"{codes[tile, at]:#x} and lane {lanes[copy].lane} holds {repeated[tile, at]:#x}, in register "
                 f"{lanes[0].register}. {atom.name} needs the same bits in both."
             )
-    return codes.reshape(*batch, *layout.extents)
+    codes = codes.reshape(*batch, *layout.extents)
+    return _places(codes, atom) if role == "index" and atom.sparse_group else codes
+
+
+def _places(fields: NDArray[Any], atom: Atom) -> NDArray[Any]:
+    """The index that these fields of its registers give, if an instruction takes it."""
+    group = atom.sparse_group or 0
+    index = from_fields(fields, group)
+    for *_, block, row, number in np.argwhere(Nibble(group)(group_words(index, group))[1])[:1].tolist():
+        lane, register, bit = atom.locate("index", row, number * group // 2, block)[0]
+        legal = "0x4 and 0xE" if group == 2 else "0x4, 0x8, 0x9, 0xC, 0xD and 0xE"
+        raise ArgumentError(
+            f"The index of row {row}, group {number} is out of range or order: see bits {bit} to {bit + 3} of register "
+            f"{register} in lane {lane}. {atom.name} takes only {legal} there."
+        )
+    return index
 
 
 def _matrix_codes(matrix: Any, atom: Atom, role: str) -> NDArray[Any]:
@@ -121,7 +139,7 @@ def _matrix_codes(matrix: Any, atom: Atom, role: str) -> NDArray[Any]:
             f"The matrix {role.upper()} has shape {held.codes.shape}, but {atom.name} takes "
             f"(..., {', '.join(map(str, wanted))})."
         )
-    held = as_codes(held, atom.operands[role].format, role)
+    held = as_operand(held, atom, role)
     return held.memory.download(held.codes).reshape(held.codes.shape[: -len(wanted)] + extents)
 
 
@@ -151,7 +169,7 @@ def _role(atom: Atom, operand: str) -> str:
 
 
 def pack(matrix: Any, atom: str | Atom, operand: str, *, arch: str | None = None) -> Any:
-    """The registers that hold `matrix` as operand a, b, c, d, scale_a or scale_b. Unused bits are zero."""
+    """The registers that hold `matrix` as operand a, b, c, d, scale_a, scale_b or index. Unused bits are zero."""
     atom, home = get_atom(atom, arch), home_of({"matrix": matrix})
     role = _role(atom, operand)
     with selected(home):
@@ -179,18 +197,19 @@ def run_registers(
     backend: BackendLike | None = None,
     scale_a: Any = None,
     scale_b: Any = None,
+    index: Any = None,
 ) -> Any:
     """D's registers after one instruction on these. An operand in shared memory, as wgmma's B is, is given as a matrix.
 
     A hardware backend hands the registers to the real instruction as they are. Batches broadcast.
     """
-    given = {"a": a, "b": b, "c": c, "scale_a": scale_a, "scale_b": scale_b}
+    given = {"a": a, "b": b, "c": c, "scale_a": scale_a, "scale_b": scale_b, "index": index}
     home = home_of(given)
     with selected(home):
         bound, runner = plan(atom, arch, backend, home.memory)
         result, as_they_are = bound.layout("d"), runner.hardware and not isinstance(runner, FunctionBackend)
         if any((given[role] is None) == (role in bound.operands) for role in given.keys() - {"c"}):
-            needed = ", ".join(role for role in bound.operands if role not in "cd")
+            needed = ", ".join(role for role in bound.operands if role not in ("c", "d"))
             raise ArgumentError(f"{bound.name} takes {needed} and, if you like, c.")
         if c is None and as_they_are:
             given["c"] = np.zeros((bound.lanes, bound.layout("c").registers), _UINT32)
@@ -215,9 +234,9 @@ def _input(value: Any, atom: Atom, role: str, hardware: bool) -> tuple[NDArray[A
         codes = _matrix_codes(value, atom, role)
         return codes, codes.shape[-3:]
     words = _register_words(value, atom, role)
-    if hardware and len(_wiring(atom.layout(role)).holders) == 1:
+    if hardware and role != "index" and len(_wiring(atom.layout(role)).holders) == 1:
         return words, words.shape[-2:]
-    codes = _unpack_codes(words, atom, role)  # which also finds copies that disagree
+    codes = _unpack_codes(words, atom, role)  # which also finds copies that disagree, and a bad index
     return (words, words.shape[-2:]) if hardware else (codes, codes.shape[-3:])
 
 

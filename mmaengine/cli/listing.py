@@ -79,6 +79,7 @@ def _facts(entry: Entry, grades: Grades) -> dict[str, Any]:
         "types": entry.types,
         "blocks": entry.blocks,
         "scale_block": entry.scale_block,
+        "sparse_group": entry.sparse_group,
         "evidence": {arch: grade for arch, grade, _ in grades},
         "assumes": {arch: parts for arch, _, parts in grades if parts},
         "model_only": not entry.has_binding,

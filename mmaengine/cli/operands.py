@@ -31,9 +31,10 @@ _OPERANDS = {
     "c": Annotated[str | None, typer.Argument(metavar="C", help="C, likewise. Without it, zeros.")],
     "scale_a": Annotated[str | None, typer.Option(help="A's block scales.")],
     "scale_b": Annotated[str | None, typer.Option(help="B's block scales.")],
+    "index": Annotated[str | None, typer.Option(help="For a sparse A: each kept value's place in its group.")],
     "bias": Annotated[str | None, typer.Option(help="A vector of N, added to each row.")],
     "scale_type": Annotated[str | None, typer.Option(help="The type of scales whose files do not name it.")],
-    "transpose_a": _flag("--transpose-a", "A is stored as (K, M), and its scales likewise."),
+    "transpose_a": _flag("--transpose-a", "A is stored as (K, M), and its scales and index likewise."),
     "transpose_b": _flag("--transpose-b", "B is stored as (N, K), as a linear layer's weight is; its scales likewise."),
     "bits": _flag("--bits", "Integers as wide as a float operand are its bit patterns."),
     "packed": _flag("--packed", "As --bits, and bytes hold two 4-bit values each, the low bits first."),
@@ -56,7 +57,13 @@ class Files:
     @classmethod
     def of(cls, scale_type: str | None, bits: bool | None, packed: bool | None, **given: Any) -> "Files":
         paths = {role: path for role, path in given.items() if role in ROLES and path is not None}
-        turned = [role for factor in FACTORS if given[f"transpose_{factor}"] for role in (factor, SCALE_OF[factor])]
+        turned = [
+            role
+            for factor, axis in zip(FACTORS, "mn", strict=True)
+            if given[f"transpose_{factor}"]
+            for role, each in ROLES.items()
+            if set(each.axes) == {axis, "k"}
+        ]
         return cls(paths, tuple(turned), scale_type, bool(bits or packed), bool(packed))
 
     def load(self, atom: str | None, arch: str | None, type: str | None) -> dict[str, Any]:
@@ -74,7 +81,8 @@ class Files:
             array, fmt = load_array(path), formats.get(role)
             if role in SCALE_OF.values() and fmt is None and (array.dtype == "V1" or self._are_bits(array)):
                 k_axis = ROLES[role].axes.index("k") ^ (role in self.transposed)
-                fmt = _scale_format(path, (0, 0, *array.shape)[k_axis - 2], (0, *arrays["a"].shape)[-1], arch, type)
+                count, k = (0, 0, *array.shape)[k_axis - 2], (0, 0, *arrays["b"].shape)[-2]
+                fmt = _scale_format(path, count, k, "index" in self.paths, arch, type)
             array = self._typed(path, array, fmt, needs_type=role in FACTORS)
             arrays[role] = array.swapaxes(-1, -2) if role in self.transposed and array.ndim > 1 else array
         return arrays
@@ -119,12 +127,12 @@ class Files:
         return codes.view(fmt.dtype)
 
 
-def _scale_format(path: str, count: int, k: int, arch: str | None, type: str | None) -> Format:
+def _scale_format(path: str, count: int, k: int, sparse: bool, arch: str | None, type: str | None) -> Format:
     """The one type that an atom takes so many scales in."""
     fitting = {
         entry.scale_type
         for entry in catalog.entries(arch, type=type)
-        if entry.scale_type and entry.scale_block and ceil_div(k, entry.scale_block) == count
+        if entry.scale_type and ceil_div(k, entry.scale_block or 1) == count and bool(entry.sparse_group) == sparse
     }
     if len(fitting) != 1:
         cause = f"they could be {' or '.join(sorted(fitting))}" if fitting else f"no atom takes {count} along K = {k}"

@@ -31,7 +31,7 @@ def show(
     arch: Arch = None,
     element: Annotated[str | None, typer.Option(help="Who holds this element? For example 'A[5,3]'.")] = None,
     lane: Annotated[int | None, typer.Option(help="What does this lane hold?")] = None,
-    operand: Annotated[str | None, typer.Option(help="Only a, b, c, d, scale_a or scale_b.")] = None,
+    operand: Annotated[str | None, typer.Option(help="Only a, b, c, d, scale_a, scale_b or index.")] = None,
     block: Annotated[int, typer.Option(help="The block of a multi-block atom to draw or search.")] = 0,
     export: Annotated[
         Notation | None, typer.Option(case_sensitive=False, help="Print layouts in this notation.")
@@ -102,7 +102,7 @@ def _roles(atom: Atom, operand: str | None) -> list[str]:
 
 
 def _bits(atom: Atom, role: str, register: int, bit: int) -> str:
-    width = atom.operands[role].format.bits
+    width = min(atom.operands[role].format.bits, atom.layout(role).slot_bits)
     if bit + width > 32 > width:
         return f"register {register}, bits {bit}-31, and register {register + 1}, bits 0-{bit + width - 33}"
     return (

@@ -82,6 +82,8 @@ class Fragment:
         """How many slots are neighbours along k (along n in C and D) and fill whole words; else 1."""
         axis = "k" if "k" in self.layout.axes else "n"
         digits = [digit for digit in self.layout.slot if digit.size > 1]
+        if self.role == "index":  # its bytes are read four at a time, and packed
+            return 4 if digits and digits[0][1:] == ("k", 1) and digits[0].size % 4 == 0 and self.words == 1 else 1
         if not digits or digits[0][1:] != (axis, 1) or not self.layout.slot_bits == self.format.bits == self.code_bits:
             return 1
         strides = [digit.stride for digit in (*digits[1:], *self.layout.lane) if digit.axis == axis and digit.size > 1]

@@ -70,6 +70,12 @@ def _block_read(fragment: Fragment, k: int) -> tuple[int, int] | None:
     return None
 
 
+def span_of(atom: Atom, role: str) -> int:
+    """The k that an element of a stage stands for. An instruction that reads shared memory wants its bits packed."""
+    fragment = fragments(atom)[role]
+    return 8 if fragment.residence == "shared" and fragment.format.bits == 1 else ROLES[role].k_per_element(atom)
+
+
 def _is_power_of_two(number: int) -> bool:
     return number & (number - 1) == 0
 
@@ -98,8 +104,12 @@ class Staged:
 
     @property
     def span(self) -> int:
-        """The k that an element stands for."""
-        return ROLES[self.role].k_per_element(self.atom)
+        return span_of(self.atom, self.role)
+
+    @property
+    def packs(self) -> bool:
+        """Whether each of its bytes is eight elements of global memory."""
+        return self.span == 8
 
     @property
     def size(self) -> int:

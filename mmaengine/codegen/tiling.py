@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..isa import FACTORS, ROLES, Atom
+from ..isa import FACTORS, Atom
 from ..support import data_folder
 from .fragments import fragments
-from .staging import VECTOR_BYTES, Access, Staged
+from .staging import VECTOR_BYTES, Access, Staged, span_of
 
 _STATIC_SHARED_BYTES = 48 * 1024  # CUDA gives a group more only when it is launched
 
@@ -94,7 +94,8 @@ class Plan:
     def staged(self) -> dict[str, Staged]:
         parts, start, depth = {}, 0, self.tiling.steps * self.atom.shape.k
         for role, rows, repeats in zip(FACTORS, self.tile, self.tiling.repeats, strict=True):
-            access, length = self.access[role], depth // ROLES[role].k_per_element(self.atom)
+            span = span_of(self.atom, role)
+            access, length = Access(1) if span == 8 else self.access[role], depth // span
             parts[role] = Staged(
                 self.atom, role, rows, length, repeats, self.team_threads, access, self._features, start
             )
@@ -139,10 +140,8 @@ class Plan:
 def aligned_plan(atom: Atom, vendor: str, tiling: Tiling) -> Plan:
     """For operands that are dense along k, in whole vectors."""
     parts = fragments(atom)
-    runs = {role: 8 * VECTOR_BYTES // parts[role].code_bits for role in FACTORS} | {
-        "c": parts["c"].run,
-        "d": parts["d"].run,
-    }
+    runs = {role: 8 * VECTOR_BYTES // parts[role].code_bits for role in FACTORS}
+    runs |= {role: parts[role].run for role in parts.keys() & {"c", "d", "index"}}
     return Plan(
         atom,
         vendor,

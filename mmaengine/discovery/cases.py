@@ -19,12 +19,12 @@ _DEEPEST = 50  # bits below the lead: further than any model aligns
 def draw(atom: Atom, count: int, rng: np.random.Generator) -> Job:
     """Hard dot products in random order. Only the atom's formats and K are looked at."""
     d = atom.operands["d"].format
-    sparse = 0 if isinstance(d, IntFormat) or d == F64 else count * 3 // 4
+    few = 0 if isinstance(d, IntFormat) or d == F64 else count * 3 // 4
     seed = int(rng.integers(1 << 62))
-    dots = sample(atom, count - sparse, seed=seed, shape=(1, 1, atom.shape.k))
-    if sparse:
-        brink = sparse // 24
-        dots = dots.joined(_Sparse(atom, sparse - brink, rng).dots())
+    dots = sample(atom, count - few, seed=seed, shape=(1, 1, atom.shape.k))
+    if few:
+        brink = few // 24
+        dots = dots.joined(_FewTerms(atom, few - brink, rng).dots())
         if brink:
             dots = dots.joined(Job(atom, **hard_codes(atom, ["brink"], brink, Shape(1, 1, atom.shape.k), rng)))
     return dots.take(rng.permutation(count))
@@ -64,7 +64,7 @@ def _codes(fmt: FloatFormat, values: Array) -> Array:
         return encode(fmt, cut.astype(np.float32))
 
 
-class _Sparse:
+class _FewTerms:
     """A lead term, a partner that cancels it or makes a tie, and small terms that tip the result if they survive."""
 
     def __init__(self, atom: Atom, count: int, rng: np.random.Generator) -> None:

@@ -56,9 +56,12 @@ def _layout(operand: Operand) -> Any:
     return record
 
 
+def _carrier(operand: Operand) -> dict[str, str]:
+    return {"carrier": operand.carrier} if operand.carrier else {}
+
+
 def _operand(operand: Operand, **fields: Any) -> _Line:
-    carrier = {"carrier": operand.carrier} if operand.carrier else {}
-    return _Line(type=operand.format.name, **carrier, **(fields or {"layout": _layout(operand)}))
+    return _Line(type=operand.format.name, **_carrier(operand), **(fields or {"layout": _layout(operand)}))
 
 
 def _atom(atom: Atom, name: str) -> dict[str, Any]:
@@ -69,6 +72,10 @@ def _atom(atom: Atom, name: str) -> dict[str, Any]:
     if atom.scale_block:
         layouts = {factor: _layout(operands[role]) for factor, role in SCALE_OF.items()}
         record["scale"] = _operand(operands["scale_a"], block=atom.scale_block, **layouts)
+    if atom.sparse_group:
+        index, layout = operands["index"], _layout(operands["index"])
+        layout = {key: x for key, x in layout.items() if "bits" not in key} if isinstance(layout, dict) else layout
+        record["sparse"] = _Line(group=atom.sparse_group, index=layout, **_carrier(index))
     record["arithmetic"] = _Line({atom.arch: name.lower()})
     return record | ({"binding": dict(atom.bindings)} if atom.bindings else {})
 

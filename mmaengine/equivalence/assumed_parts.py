@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..isa import Part
+from ..isa import Part, expanded
 from ..numerics import FloatFormat, IntFormat, decode
 from ..runtime import Array, Job
 
 
 def _values(job: Job, roles: str) -> list[Array]:
-    return [decode(job.atom.operands[role].format, job.operands[role]).astype(np.float64) for role in roles]
+    a, *others = (decode(job.atom.operands[role].format, job.operands[role]).astype(np.float64) for role in roles)
+    return [expanded(a, job.index, job.atom.sparse_group) if job.atom.sparse_group else a, *others]
 
 
 def _nan_bits(job: Job, observed: Array, expected: Array) -> Array:

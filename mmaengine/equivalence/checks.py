@@ -15,7 +15,7 @@ import numpy as np
 
 from ..api import BackendLike, convert, get_backend, plan, run, to_bits
 from ..errors import UnsupportedError
-from ..isa import Atom
+from ..isa import Atom, first_places
 from ..numerics import FloatFormat, decode, floor_log2
 from ..runtime import Backend, Job
 from .report import Finding, Findings
@@ -115,7 +115,7 @@ def _passes(check: Check, job: Job, scale: Fraction, backend: Backend) -> bool:
 
 def _encodings(atom: Atom, formats: list[FloatFormat], check: Check) -> Iterator[tuple[Job, Fraction]]:
     """The check's sums as the first outputs of tiles, at each scale that the formats allow, the nearest to 1 first."""
-    (m, n, k), (a, b, c, d), batch = atom.shape, formats, len(check.sums)
+    (m, n, k), (a, b, c, d), batch = atom.dense.shape, formats, len(check.sums)
     for power in sorted(range(-32, 33), key=abs) if check.scalable else [0]:
         scale, subnormal = TWO**power, not check.scalable
         codes = {
@@ -132,7 +132,8 @@ def _encodings(atom: Atom, formats: list[FloatFormat], check: Check) -> Iterator
             for index, pair in enumerate(filter(None, pairs)):
                 codes["a"][at, 0, index], codes["b"][at, index, 0] = pair
         else:
-            yield Job(atom, **codes).padded(), scale
+            job, group = Job(atom.dense, **codes).padded(), atom.sparse_group
+            yield job.sparsified(atom, first_places(group, job.extents[3])) if group else job, scale
 
 
 def _factors(

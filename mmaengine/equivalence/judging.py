@@ -11,7 +11,7 @@ from ..analysis.exact import truth_of
 from ..analysis.problem import Problem, Side, values_of
 from ..api import FunctionBackend, get_backend, run
 from ..errors import ArgumentError
-from ..isa import Atom, exact_precision, kinds
+from ..isa import Atom, exact_precision, expanded, kinds
 from ..numerics import FloatFormat, decode
 from ..runtime import Array, Backend, Job
 from ..samples import Seed, sample
@@ -41,8 +41,7 @@ def hard_inputs(atom: Atom, outputs: int, seed: Seed, shape: tuple[int, int, int
 
 def real_values(job: Job) -> tuple[Array, Array, Array]:
     """A, B and C as float64, with scales multiplied in and tf32's spare bits still there."""
-    problem = Problem.of_job(job)
-    return problem.factor(job, "a"), problem.factor(job, "b"), problem.given("c")
+    return Problem.of_job(job).inputs(Side(job.atom))
 
 
 def _lowest_bit(values: Array) -> Array:
@@ -134,7 +133,9 @@ def call_of(atom: Atom, backend: str | Backend) -> dict[str, object]:
 def simplest(job: Job, wrong: Array, count: int = 1) -> list[tuple[int, int, int]]:
     """The wrong outputs with the fewest terms, as (entry, row, column)."""
     entries, rows, columns = (index[:: max(1, len(index) >> 12)] for index in np.nonzero(wrong))
-    terms = ((job.a[entries, rows] != 0) & (job.b[entries, :, columns] != 0)).sum(1)
+    a, group = job.a[entries, rows], job.atom.sparse_group
+    a = expanded(a, job.index[entries, rows], group) if group else a
+    terms = ((a != 0) & (job.b[entries, :, columns] != 0)).sum(1)
     return [(int(entries[at]), int(rows[at]), int(columns[at])) for at in np.argsort(terms, kind="stable")[:count]]
 
 

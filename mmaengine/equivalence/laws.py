@@ -6,16 +6,17 @@ from functools import partial
 
 import numpy as np
 
+from ..analysis.terms import xor_as_products
 from ..api import BackendLike, convert, plan, run, to_bits
 from ..errors import UnsupportedError
-from ..isa import ROLES, Atom, exact_precision
+from ..isa import ROLES, Atom, exact_precision, first_places
 from ..numerics import FloatFormat, Format, IntFormat, decode
 from ..runtime import Array, Backend, Job
 from ..samples import sample
 from ..samples.printing import formula, spell
 from ..samples.shrinking import dot_at, shrink
 from ..spec import catalog
-from ..support import check_seed, slices
+from ..support import check_seed, round_up, slices
 from .judging import simplest
 from .report import Finding, Findings
 
@@ -71,6 +72,8 @@ def _refute(job: Job, sides: Callable[[Job], tuple[Array, Array]], ignored: Call
 
 
 def _transposition(atom: Atom, backend: Backend, seed: int) -> Outcome:
+    if atom.sparse_group:
+        return None, "Only A is sparse, so A and B cannot change places."
     twin = _with_types_swapped(atom, backend)
     if twin is None:
         return None, "No atom takes these types the other way round."
@@ -89,9 +92,9 @@ def _with_types_swapped(atom: Atom, backend: Backend) -> Atom | None:
     d, a, b, c = atom.types
     if a == b:
         return atom
-    wanted = (atom.family, atom.shape, atom.lanes, atom.scale_block, (d, b, a, c))
+    wanted = (atom.family, atom.shape, atom.lanes, atom.scale_block, None, (d, b, a, c))
     for entry in catalog.entries(atom.arch, type=a):
-        if (entry.family, entry.shape, entry.lanes, entry.scale_block, entry.types) == wanted:
+        if (entry.family, entry.shape, entry.lanes, entry.scale_block, entry.sparse_group, entry.types) == wanted:
             twin = entry.on(atom.arch)
             if (twin.arithmetic.model, twin.arithmetic.scale) == (atom.arithmetic.model, atom.arithmetic.scale):
                 try:
@@ -102,14 +105,18 @@ def _with_types_swapped(atom: Atom, backend: Backend) -> Atom | None:
     return None
 
 
-def _multiply(atom: Atom, backend: Backend, a: Array, b: Array, c: Array = None) -> Array:
-    """Values in and values out. Floats are rounded to the operands' types."""
+def _multiply(atom: Atom, backend: Backend, a: Array, b: Array, c: Array = None, half: int = 0) -> Array:
+    """Values in and out. Floats are rounded to the operands' types. A sparse atom keeps that half of each group."""
     formats = {role: operand.format for role, operand in atom.operands.items()}
     given = {"a": a, "b": b} | ({} if c is None else {"c": c})
     codes = {
         role: to_bits(convert(values, formats[role], saturate=True), formats[role]) for role, values in given.items()
     }
-    return decode(formats["d"], run(Job(atom, **codes).padded(), backend))
+    job = Job(atom.dense, **codes).padded()
+    if group := atom.sparse_group:
+        job = job.padded(k=round_up(job.extents[3], group // 2))
+        job = job.sparsified(atom, first_places(group, job.extents[3]) + half * group // 2, formats["b"].one)
+    return decode(formats["d"], run(job, backend))
 
 
 def _largest_count(fmt: Format) -> int:
@@ -121,8 +128,8 @@ def _largest_count(fmt: Format) -> int:
 
 def _distinct_values(atom: Atom, backend: Backend, seed: int) -> Outcome:
     """Each element of one operand is its own number, in as many digits as its format needs; ones select it."""
-    (m, n, k), blocks, arithmetic = atom.shape, atom.blocks, atom.arithmetic
-    shapes, rng = {role: (blocks, *atom.operand_shape(role)) for role in "abc"}, np.random.default_rng(seed)
+    (m, n, k), blocks, arithmetic = atom.dense.shape, atom.blocks, atom.arithmetic
+    shapes, rng = {role: (blocks, *atom.dense.operand_shape(role)) for role in "abc"}, np.random.default_rng(seed)
     ceiling = 1 << exact_precision(atom) - 1 if isinstance(arithmetic.d, FloatFormat) else arithmetic.d.max
     bases = {
         role: min(_largest_count(getattr(arithmetic, role)), _largest_count(arithmetic.d), ceiling) for role in "abc"
@@ -145,12 +152,13 @@ def _distinct_values(atom: Atom, backend: Backend, seed: int) -> Outcome:
         np.concatenate([np.broadcast_to(tile.get(role, 0), shapes[role]) for tile in tiles]).astype(float)
         for role in "abc"
     )
-    found, wanted = _multiply(atom, backend, a, b, c), a @ b + c
-    if np.array_equal(found, wanted):
-        return True, f"All {sum(map(math.prod, shapes.values())):,} elements of A, B and C."
-    at = tuple(np.argwhere(found != wanted)[0])
-    numbered = next(iter(tiles[at[0] // blocks])).upper()
-    return False, f"With {numbered} numbered, D[{at[1]}, {at[2]}] is {found[at]:g} instead of {wanted[at]:g}."
+    wanted = np.matmul(*xor_as_products(a, b) if arithmetic.traits.xors else (a, b)) + c
+    for half in range(ROLES["a"].k_per_element(atom)):
+        if not np.array_equal(found := _multiply(atom, backend, a, b, c, half), wanted):
+            at = tuple(np.argwhere(found != wanted)[0])
+            numbered = next(iter(tiles[at[0] // blocks])).upper()
+            return False, f"With {numbered} numbered, D[{at[1]}, {at[2]}] is {found[at]:g} instead of {wanted[at]:g}."
+    return True, f"All {blocks * sum(math.prod(atom.operand_shape(role)) for role in shapes):,} elements of A, B and C."
 
 
 def _sums_associate(atom: Atom, backend: Backend, seed: int) -> Outcome:
@@ -160,16 +168,16 @@ def _sums_associate(atom: Atom, backend: Backend, seed: int) -> Outcome:
         return None, "A result cannot be the next instruction's C."
 
     def sides(job: Job) -> tuple[Array, Array]:
-        if job.a.shape[2] != 2 * arithmetic.k:  # shrinking dropped P or Q
+        if job.extents[3] != 2 * atom.shape.k:  # shrinking dropped P or Q
             return job.c, job.c
-        p, q = (job.take(k=ks) for ks in slices(2 * arithmetic.k, arithmetic.k))
+        p, q = (job.take(k=ks) for ks in slices(2 * atom.shape.k, atom.shape.k))
         return run(q.replace(c=run(p, backend)), backend), run(p.replace(c=run(q, backend)), backend)
 
     def is_dull(codes: Array) -> Array:  # a NaN's payload or a zero's sign would make a poor counterexample
         return ~(abs(decode(arithmetic.d, codes)) > 0) & isinstance(arithmetic.d, FloatFormat)
 
     holds, detail = _refute(_hard(atom, seed, steps=2), sides, is_dull)
-    return holds, detail + (f" P is k < {arithmetic.k}, and Q the rest." if not holds else "")
+    return holds, detail + (f" P is k < {atom.shape.k}, and Q the rest." if not holds else "")
 
 
 def _products_associate(atom: Atom, backend: Backend, seed: int) -> Outcome:
@@ -179,8 +187,10 @@ def _products_associate(atom: Atom, backend: Backend, seed: int) -> Outcome:
         np.random.default_rng(seed),
         partial(_multiply, atom, backend),
     )
+    if atom.arithmetic.traits.xors:
+        return None, "It counts differences, and so has no products."
     if isinstance(a, IntFormat) and isinstance(b, IntFormat):
-        size = (8, atom.shape.k, atom.shape.k)
+        size = (8, *[min(atom.arithmetic.k, 64)] * 2)
         ranges = ((a.min, a.max), (max(a.min, b.min), min(a.max, b.max)), (b.min, b.max))
         x, y, z = (rng.integers(low, high, size, endpoint=True) for low, high in ranges)
         left = sum(times(limb, z).astype(np.int64) << at for at, limb in _limbs(times(x, y), a))

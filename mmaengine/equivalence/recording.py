@@ -9,6 +9,7 @@ import numpy as np
 from ..api import BackendLike, run
 from ..errors import ArgumentError, BackendError, FileError, MMAEngineError, UnsupportedError
 from ..isa import ROLES, Atom
+from ..isa.sparsity import Nibble, group_words
 from ..numerics import IntFormat
 from ..runtime import Array, Backend, Job, Source
 from ..samples.shrinking import dot_at
@@ -145,7 +146,7 @@ def _replay(recording: Recording, pattern: str | None) -> Verification:
     wanted = None if pattern is None else {entry.name for entry in catalog.entries(pattern=pattern)}
     with track(len(header.cases), "Replaying") as advance:
         for case, codes in zip(header.cases, recording.codes, strict=True):
-            if wanted is None or case.atom in wanted:
+            if wanted is None or re.sub(r"_SEL\d+$", "", case.atom) in wanted or case.atom == pattern:
                 row = Row(case.atom, header.arch, header.backend, source, None)
                 try:
                     _replay_case(row, case, codes, sum(each.mismatches > 0 for each in report.rows) < _MOST_SHOWN)
@@ -168,6 +169,8 @@ def _replay_case(row: Row, case: Case, codes: dict[str, Array], show: bool) -> N
         fmt, shape = atom.operands[role].format, (batch, *ROLES[role].shape(atom, *tile))
         if array.dtype != fmt.code_dtype or array.shape != shape or int(array.max()) >> fmt.bits:
             raise FileError(f"The recording is damaged: its {role} is not {shape} codes of {fmt.name}.")
+    if (group := atom.sparse_group) and Nibble(group)(group_words(codes["index"], group))[1].any():
+        raise FileError("The recording is damaged: its index has places that no instruction takes.")
     whole = Job(atom, **{role: array for role, array in codes.items() if role != "d"})
     at_once = max(1, _ELEMENTS_AT_ONCE // sum(array[0].size for array in codes.values()))
     for entries in slices(batch, at_once):

@@ -144,4 +144,5 @@ def _is_a_product(case: dict[str, Array]) -> bool:
     ):
         return False
     (batch, m, k), n = case["a"].shape, case["b"].shape[2]
+    k *= 2 if "index" in case else 1
     return case["b"].shape == (batch, k, n) and case["c"].shape == case["d"].shape == (batch, m, n)

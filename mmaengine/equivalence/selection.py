@@ -42,7 +42,8 @@ def choose_atoms(
 ) -> tuple[list[Atom], list[str]]:
     """The atoms to run, each bound to an architecture, and why the backend refuses the others.
 
-    Hardware runs all that it has. Models run each atom that is asked for, once for each model it has; if none is,
+    Hardware runs all that it has, with every selector.
+    Models run each atom that is asked for, once for each model it has; if none is,
     they run the users' own atoms and, for each built-in model, one atom that `seed` picks.
     """
     own = backend.device().arch if backend.hardware else None
@@ -60,6 +61,8 @@ def choose_atoms(
         for each in ["*"] if asked is None else asked:
             found = [each] if isinstance(each, Atom) else _matching(each, canonical, filters)
             candidates += [bound for atom in found for bound in _on_each_model(atom, canonical)]
+    if own:
+        candidates = [each for atom in candidates for each in _with_each_selector(atom)]
     runnable, refusals = [], []
     for atom in dict.fromkeys(candidates):
         try:
@@ -70,10 +73,14 @@ def choose_atoms(
     return runnable, refusals
 
 
+def _with_each_selector(atom: Atom) -> Iterable[Atom]:
+    return [atom] if atom.selector else map(atom.with_selector, range(atom.selectors))
+
+
 def _matching(pattern: str, arch: str | None, filters: dict[str, str]) -> list[Atom]:
     found = catalog.entries(arch, pattern=pattern, **filters)
     if not found and not set(pattern) & set("*?[") and not catalog.entries(pattern=pattern):
-        catalog.get_atom(pattern)  # raises, with the names that are near
+        return [catalog.get_atom(pattern)]  # one with a selector; or this raises, with the names that are near
     return [entry.on(None) for entry in found]
 
 
@@ -92,7 +99,8 @@ def _one_for_each_model(arch: str | None, seed: int, filters: dict[str, str]) ->
     for entry in catalog.entries(arch, **filters):
         for name, implementation in entry.implementations.items():
             if arch in (None, name):
-                groups[implementation.model, entry.scale_type, entry.name in users and entry.name].append((entry, name))
+                form = entry.scale_type, entry.sparse_group
+                groups[implementation.model, form, entry.name in users and entry.name].append((entry, name))
     chosen = []
     for members in groups.values():
         by_types = firsts(sorted(members, key=lambda member: preference(member[0])), lambda member: member[0].types)
@@ -108,8 +116,8 @@ def preference(atom: Atom | Entry) -> tuple[float, ...]:
 
 
 def representatives(atoms: list[Atom]) -> list[Atom]:
-    """One atom for each family, model and types."""
-    chosen = set(firsts(sorted(atoms, key=preference), lambda atom: (atom.family, atom.arithmetic)))
+    """One atom for each family, model, types and sparsity."""
+    chosen = set(firsts(sorted(atoms, key=preference), lambda atom: (atom.family, atom.arithmetic, atom.sparse_group)))
     return [atom for atom in atoms if atom in chosen]
 
 

@@ -90,6 +90,13 @@ class Job:
             operands[role] = codes.reshape(batch * m, 1, -1) if ROLES[role].axis("m") else codes.repeat(m, axis=0)
         return Job(self.atom.dense, **{role: operands[role] for role in self.operands if role != "index"})
 
+    def sparsified(self, atom: Atom, index: Array, unselected: Array = 0) -> "Job":
+        """On the host, a dense job as one of a sparse atom, with the same results. All rows get this one index."""
+        (batch, m, n, kept), group = self.extents, atom.sparse_group or 0
+        b = np.array(np.broadcast_to(unselected, (batch, 2 * kept, n)), self.b.dtype)
+        b[:, kept_k(index, group)] = self.b
+        return self.replace(atom=atom, b=b, index=np.broadcast_to(index, (batch, m, kept)))
+
     def with_scale_block(self, block: int) -> "Job":
         """The same products, with each scale repeated for blocks of this size, which divides the present one."""
         blocks = np.arange(0, self.extents[3], block) // ROLES["scale_a"].k_per_element(self.atom)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..isa import FACTORS, ROLES, SCALE_OF
+from ..isa import FACTORS, ROLES, SCALE_OF, kept_k
 from ..numerics import FloatFormat, Format, decode
 from ..runtime import Array, Job
 from ..spec.catalog import spec_paths
@@ -35,11 +35,13 @@ def spell(fmt: Format, code: int) -> str:
 
 def formula(dot: Job) -> str:
     """The dot product in one line, as in `1.5 x 2^-3 [k=0] + 2 [C]`. Terms of +0 are left out."""
+    group, sign = dot.atom.sparse_group, " xor " if dot.atom.arithmetic.traits.xors else " x "
+    ks, dot = kept_k(dot.index.ravel(), group) if group else range(dot.extents[3]), dot.densified()
     formats = {role: each.format for role, each in dot.atom.operands.items()}
     codes = {role: each.ravel() for role, each in dot.operands.items() if role not in SCALE_OF.values()}
     codes |= {role: dot.scales_by_k(factor).ravel() for factor, role in SCALE_OF.items() if role in dot.operands}
     terms = [
-        " x ".join(spell(formats[role], codes[role][k]) for role in codes if role != "c") + f" [k={k}]"
+        sign.join(spell(formats[role], codes[role][k]) for role in codes if role != "c") + f" [k={ks[k]}]"
         for k in np.flatnonzero(codes["a"] | codes["b"])
     ]
     if codes["c"][0] or not terms:

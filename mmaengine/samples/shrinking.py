@@ -29,11 +29,24 @@ def shrink(dot: Job, holds: Predicate) -> Job:
     dot = dot_at(dot, 0, 0, 0)
     if not np.ravel(holds(dot))[0]:
         raise ArgumentError("The predicate is false for the dot product given, so there is nothing to keep true.")
+    if dot.atom.sparse_group:
+        return _shrink_sparse(dot, holds)
     while True:
         smaller = _Search(dot, holds).improve()
         if smaller is None:
             return dot
         dot = smaller
+
+
+def _shrink_sparse(dot: Job, holds: Predicate) -> Job:
+    """The kept products shrink under the same index. The rest of B becomes zero, unless it matters."""
+    pairs, index = dot.densified(), dot.index.ravel()
+    unselected = 0 if np.ravel(holds(pairs.sparsified(dot.atom, index)))[0] else dot.b
+
+    def still_holds(dense: Job) -> Array:
+        return dense.extents[3] == len(index) and holds(dense.sparsified(dot.atom, index, unselected))
+
+    return shrink(pairs, still_holds).sparsified(dot.atom, index, unselected)
 
 
 class _Search:

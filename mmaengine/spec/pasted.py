@@ -28,6 +28,7 @@ _KINDS = {
     "mxf4": (64, "E2M1", "_MX"),
     "mxf4nvf4": (64, "E2M1", "_(MX|MX16|NV)"),
 }
+_ENDINGS = {"and": "_ANDPOPC", "xor": "_XORPOPC", "sp": "_SPARSE"}
 _SASS_KINDS = {"h": "(f16|tf32)", "q": "(mx)?f8f6f4", "i": "i8", "o": "mxf4(nvf4)?"}
 
 
@@ -80,7 +81,7 @@ def _holds(entry: Entry, clue: _Clue) -> bool:
 
 def _nvidia(prefix: str, shape: Sequence[str], types: Sequence[str], suffix: str = "") -> _Clue:
     """`types` are those of D, A, B and C, or as many of them as tell them apart."""
-    match list(types):
+    match ["u1" if name == "b1" else name for name in types]:
         case [("f16" | "f32") as d, ("f16" | "f32") as c]:
             types = [d, "f16", "f16", c]
         case [("f16" | "f32") as d]:
@@ -89,15 +90,23 @@ def _nvidia(prefix: str, shape: Sequence[str], types: Sequence[str], suffix: str
             types = ["f32", a, a, "f32"]
         case [] | ["f64"]:
             types = ["f64"] * 4
-        case [a] | [a, _]:
-            types = ["s32", a, types[-1], "s32"]
+        case [a]:
+            types = ["s32", a, a, "s32"]
+        case [a, b]:
+            types = ["s32", a, b, "s32"]
         case [d, a, b]:
             types = [d, a, b, d]
+        case named:
+            types = named
     return _Clue(f"{prefix}_{'x'.join(shape)}_{''.join(types)}{suffix}")
 
 
 def _types_among(words: Sequence[str]) -> list[str]:
     return [word for word in words if re.fullmatch(r"[bt]?f(16|32|64)|[sub](1|4|8|32)|e\dm\d", word)]
+
+
+def _endings(words: Sequence[str]) -> str:
+    return "".join(ending for word, ending in _ENDINGS.items() if word in words)
 
 
 def _scaling(words: Sequence[str], small_blocks: bool) -> str:
@@ -112,11 +121,13 @@ def _ptx(code: str) -> _Clue | None:
     """Also LLVM's intrinsics and clang's builtins, whose words are the same."""
     if builtin := re.search(r"__[hid]?mma_(?:(bf16|tf32)_)?(m\d+n\d+k\d+)_mma_([a-z]\d+)([a-z]\d+)?", code):
         code = ".".join(filter(None, ["wmma", builtin[2], *([builtin[1]] if builtin[1] else builtin.group(3, 4))]))
+    elif builtin := re.search(r"__bmma_(m8n8k128)_mma_(and|xor)_popc", code):
+        code = f"wmma.{builtin[1]}.b1.{builtin[2]}"
     found = re.search(r"\b(wgmma|wmma|mma)\.[\w.:]+", code)
     if not found or not (shape := re.search(r"\bm(\d+)n(\d+)k(\d+)\b", found[0])):
         return None
     family, words = found[1], re.split(r"\.|::", found[0])
-    if {"sp", "rz", "rm", "rp", "load", "store"} & set(words) or not (types := _types_among(words)):
+    if {"rz", "rm", "rp", "load", "store"} & set(words) or not (types := _types_among(words)):
         return None
     suffix = "_SATURATE" if "satfinite" in words else _scaling(words, bool({"4x", "block16"} & set(words)))
     prefix = {"wmma": r"SM\d+_WMMA", "wgmma": "SM90", "mma": r"(SM[789]\d)(?!_64)"}[family]
@@ -125,16 +136,18 @@ def _ptx(code: str) -> _Clue | None:
     if family == "mma":
         order = ".".join(word for word in words if word in ("row", "col"))
         suffix += {"row.row": "_TT", "col.col": "_NN", "col.row": "_NT"}.get(order, "")
-    return _nvidia(prefix, shape.groups(), types, suffix)
+    return _nvidia(prefix, shape.groups(), types, suffix + _endings(words))
 
 
 def _sass(code: str) -> _Clue | None:
-    found = re.search(r"\b[hiqod](g?)mma\.(?:sf\.)?(16|8|64)x?(8|(?<=x)\d+)x?(\d+)([\w.]*)", code)
+    found = re.search(r"\b[hiqodb](g?)mma\.(?:s[fp]\.)*(16|8|64)x?(8|(?<=x)\d+)x?(\d+)([\w.]*)", code)
     if not found:
         return None
-    words = found[5].split(".")
+    words = [*found[0].split("."), *(["b1"] if found[0].startswith("b") else [])]
     suffix = "_SATURATE" if "sat" in words else _scaling(words, "4x" in words)
-    return _nvidia("SM90" if found[1] else r"SM(?!100)\d+", found.group(2, 3, 4), _types_among(words), suffix)
+    return _nvidia(
+        "SM90" if found[1] else r"SM(?!100)\d+", found.group(2, 3, 4), _types_among(words), suffix + _endings(words)
+    )
 
 
 def _tcgen05(code: str) -> _Clue | None:
@@ -171,7 +184,7 @@ def _arguments(code: str) -> list[str]:
 
 
 def _amd(code: str) -> _Clue | None:
-    found = re.search(r"(amdgcn[._]|rocdl\.|\bv_(?=wmma|\w+f8f6f4))(s?(?:mfma|wmma)c?[._][\w.]+)", code)
+    found = re.search(r"(amdgcn[._]|rocdl\.|\bv_(?=s?wmma|\w+f8f6f4))(s?(?:mfma|wmma)c?[._][\w.]+)", code)
     if not found:
         return None
     stem, *overloads = re.split(r"\.(?=v\d+[a-z]|i32\.|i32$)(?<!mma\.)(?<!mfma\.)(?<!mac\.)", found[2])
@@ -187,13 +200,13 @@ def _amd(code: str) -> _Clue | None:
         is_scaled = "scale" in stem and arguments[6::2] != ["0", "0"]
         name = "CDNA4_[^_]+_F32{}{}F32".format(*(_AMD_FORMATS.get(code, _ANY) for code in formats))
         name, stem = name + ("_MX" if is_scaled else ""), stem.replace("mfma_f32", "mfma_scale_f32")
-    elif stem.startswith("wmma") and "_iu" in stem:
-        flags = [arguments[0], arguments[2], arguments[5]] if len(arguments) == 6 else [*"???"]
+    elif "wmma" in stem and "_iu" in stem:
+        flags = [arguments[0], arguments[2], arguments[-1]] if len(arguments) in (6, 7) else [*"???"]
         if is_assembly and rest.strip():
             flags = [*(re.findall(r"neg_lo:\[(\d), ?(\d)", rest) or ["00"])[0], str(int("clamp" in rest))]
         a, b, clamp = ({"true": 1, "1": 1, "false": 0, "0": 0}.get(flag, 2) for flag in flags)
         signs, clamps = ("U", "S", "[SU]"), ("", "_SATURATE", "(_SATURATE)?")
-        name = rf".*_S32{signs[a]}\d{signs[b]}\dS32{clamps[clamp]}(_W64)?"
+        name = rf".*_S32{signs[a]}\d{signs[b]}\dS32{clamps[clamp]}(_SPARSE)?(_W64)?"
     wave = "" if re.search("_w(32|64)", stem) else "(_w(32|64)(_gfx12)?)?"
     return _Clue(name, rf"amdgcn_{stem}{wave}\(", bits, "ab" if "f8f6f4" in stem else "da")
 
@@ -219,8 +232,12 @@ def _cpp_type(argument: str) -> str:
 
 def _template(code: str) -> _Clue | None:
     """CuTe's and sycl-tla's types whose arguments say which atom they are."""
-    pattern = r"xe_dpas_tt|sm120_16x8x(32|64)_tn(_vs)?|sm100_mma_(tf32|f16bf16|s8|f8f6f4|mxf8f6f4|mxf4)_[st]s"
-    if not (found := re.search(rf"(?:{pattern})\b", code)) or "sparse" in code:
+    if found := re.search(r"\bgmma_(64x\d+x\d+)_([a-z]\d\d)(\w+?)_[sr]s(?:_tn)?(_saturate)?\b", code):
+        return _Clue(f"SM90_{found[1]}_{found[2]}{found[3]}{found[2]}{found[4] or ''}_SPARSE")
+    sparse = "_SPARSE" if "sm120_sparse_" in code else ""
+    code = code.replace("sm120_sparse_", "sm120_")
+    pattern = r"xe_dpas_tt|sm120_16x8x(32|64|128)_tn(_vs)?|sm100_mma_(tf32|f16bf16|s8|f8f6f4|mxf8f6f4|mxf4)_[st]s"
+    if not (found := re.search(rf"(?:{pattern})\b", code)) or ("sparse" in code and not sparse):
         return None
     arguments = _arguments(re.sub("^ *,", "<", code[found.end() :]))  # MMA_Traits takes them after the type
     if len(arguments) < 3 and found[3]:
@@ -228,7 +245,7 @@ def _template(code: str) -> _Clue | None:
         return _tcgen05(f"tcgen05.mma.kind::{kind}")
     if len(arguments) < 3:
         unscaled = f"SM120_16x8x{found[1]}_[^_]+" if found[1] else f"XE_{_N}x16x.*"
-        return _Clue(unscaled + ("_.+" if found[2] else ""))
+        return _Clue(unscaled + ("_(MX|MX16|NV)" if found[2] else "") + sparse)
     numbers = [match[1] for each in arguments if (match := re.fullmatch(r"(?:\S*[_<,])?(\d+)>?", each))]
     types = [_cpp_type(each) for each in arguments]
     if found[0] == "xe_dpas_tt":
@@ -236,9 +253,9 @@ def _template(code: str) -> _Clue | None:
         return _Clue(f"XE_{numbers[0] if numbers else _N}x16x{_N}_{d}{a}{b}{c}")
     a, b, c = types[:3]
     scales = [each.lower() for each in types[3:4]]
-    suffix = _scaling(scales, "16" in (numbers if found[1] else numbers[2:3]))
+    suffix = _scaling(scales, ("32" if sparse else "16") in (numbers if found[1] else numbers[2:3]))
     if found[1]:
-        return _Clue(f"SM120_16x8x{found[1]}_{c}{a}{b}{c}{suffix}")
+        return _Clue(f"SM120_16x8x{found[1]}_{c}{a}{b}{c}{suffix}{sparse}")
     m, n = (*numbers, _N, _N)[:2]
     suffix += "_SATURATE" if "saturate::true" in code else ""
     return _Clue(f"SM100_{m}x{n}x{64 if found[3] == 'mxf4' else _N}_{c}{a}{b}{c}{suffix}")

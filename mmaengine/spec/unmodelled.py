@@ -14,12 +14,7 @@ _UNMODELLED = {
         r"(16x16x(4_f32|32_b?f16|64_iu8|(64|128)_(fp|bf)8_(fp|bf)8|128_f8f6f4)|32x16x128_f4)",
         r"swmmac_(b?f16|f32|bf16f32|i32)_16x16x(64_b?f16|128_(iu|fp|bf)8)",
     ),
-    "a 2:4 sparse instruction": (
-        r"(smfmac|swmmac)_b?[fi]\d\d_\d+x\d+x\d+",
-        r"mma(_async|_ws)?_sp(_|::)",
-        r"sm\d+\S*(_|::)sparse",
-    ),
-    "a 1-bit instruction": (r"\bbg?mma_\d", r"_bmma_m8n8k128", r"mma\S*_(b1|popc)\b", r"sm\d+_\d+x8x\d+_s32u1u1"),
+    "tcgen05's sparse form": (r"tcgen05_mma(_ws)?_sp", r"sm10\d\S*_sparse", r"utc\wmma\S*_sp\b"),
     "one of Intel's block-scaled instructions": (r"_scaled_matrix_mad_k\d", r"\bbdpas", r"xe_bdpas"),
     "an Intel instruction that spans two sub-groups": (r"_split_matrix_mad_k\d", r"\bdpasw"),
     "an Intel instruction outside Khronos's extension": (
@@ -32,7 +27,6 @@ _UNMODELLED = {
     "sm103's fp4 instruction with K = 96": (r"sm103\w*_ultra",),
     "RDNA3's WMMA in the form that keeps half of each register": (r"wmma_b?f16_16x16x16_b?f16_tied",),
     "an f64 instruction with directed rounding": (r"mma\S*_(r[zmp]_f64|f64_r[zmp])",),
-    "WMMA with different types of C and D": (r"(wmma|__hmma)\S*_(f32_?f16|f16_?f32)\b",),
     "a saturating form of WMMA that PTX has since dropped": (r"wmma\S*_f(16|32)_satfinite",),
 }
 

@@ -129,8 +129,10 @@ def chain(first: str | Atom, second: str | Atom | None = None, operand: str = "a
         raise UnsupportedError("The blocks of a multi-block atom are separate products. Name atoms of one block.")
     options = []
     for transposed, role in ((False, operand), (True, ROLES[operand].mirror)):
-        if isinstance(layout := two.placement(role), Layout):
+        if isinstance(layout := two.placement(role), Layout) and not (two.sparse_group and role == "a"):
             options += [Chain(one, two, operand, transposed, *way) for way in _ways(one.layout("d"), layout)]
+    if not options and two.sparse_group:
+        raise UnsupportedError(f"A result is dense, so it can be only the B of {two.name}, which is not in registers.")
     if not options:
         two.layout(operand)  # says where it is instead
     return min(options, key=lambda each: (len(each.shuffles), each.k_order is not None, each.transposed))

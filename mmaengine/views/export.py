@@ -1,5 +1,6 @@
 """Layouts as CuTe and Triton write them."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..errors import ArgumentError, UnsupportedError
@@ -35,8 +36,8 @@ def _values(layout: Layout, notation: str) -> list[Digit]:
         raise ArgumentError(
             f"Expected one operand's layout, such as get_atom(name).layout('c'), not {type(layout).__name__}."
         )
-    values = [digit for digit in layout.slot if digit.axis != "pad"]
-    if (Layout(layout.lane, tuple(values), layout.axes, layout.extents, layout.slot_bits).elements < 0).any():
+    values = [digit for digit in layout.slot if digit.axis not in ("pad", "select")]
+    if (replace(layout, slot=tuple(values)).elements < 0).any():
         raise UnsupportedError(f"Some lanes or slots of this layout are idle, which {notation} cannot express.")
     return values
 

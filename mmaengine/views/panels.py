@@ -93,6 +93,8 @@ def _register_label(layout: Layout, place: Place) -> str:
 def panel(atom: Atom, role: str, block: int, focus: Focus, name: str | None = None) -> Panel:
     operand, (rows, columns) = atom.operands[role], atom.operand_shape(role)
     title = f"{name or role.upper().replace('SCALE_', 'Scales of ')}: {rows}\u00d7{columns} {operand.format.name}"
+    if role == "index":
+        title = f"Index: {rows}\u00d7{columns} places in groups of {atom.sparse_group}"
     axes = ROLES[role].axes
     layout = atom.placement(role)
     if not isinstance(layout, Layout):
@@ -100,6 +102,8 @@ def panel(atom: Atom, role: str, block: int, focus: Focus, name: str | None = No
     first, *others = sorted({place.lane for place in layout.locate(0, 0)})
     copies = [lane - first for lane in others]
     remarks = [f"block {block} of {atom.blocks}"] if atom.blocks > 1 else []
+    if atom.sparse_group and role in ("a", "index"):
+        remarks.append(f"selector {layout.selector}" if layout.selectors > 1 else "k counts kept values")
     if copies:
         remarks.append(f"repeated in lane {abridged([f'+{step}' for step in copies], 3)}")
     colours = [lane_colour(atom, lane) for lane in range(atom.lanes)]

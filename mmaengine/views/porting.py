@@ -9,7 +9,7 @@ import numpy as np
 from ..api import convert, gemm, rank, to_bits
 from ..arithmetic.integer import Integer
 from ..errors import UnsupportedError
-from ..isa import FACTORS, Atom, Layout
+from ..isa import FACTORS, PATTERN_WORDS, Atom, Layout
 from ..numerics import FloatFormat, Format
 from ..spec import catalog
 from ..spec.entry import Entry
@@ -36,6 +36,10 @@ def _saturates(model: object) -> bool:
     return isinstance(model, Integer) and model.saturate
 
 
+def _xors(model: object) -> bool:
+    return isinstance(model, Integer) and model.product == "xor"
+
+
 def _nearness(atom: Atom, entry: Entry, arch: str) -> tuple[float, ...] | None:
     a, b = (
         _distance(atom.operands[role].format, catalog.get_format(name))
@@ -43,12 +47,16 @@ def _nearness(atom: Atom, entry: Entry, arch: str) -> tuple[float, ...] | None:
     )
     if a is None or b is None:
         return None
+    model = entry.implementations[arch].model
+    if _xors(model) != _xors(atom.implementation.model) or (entry.sparse_group and not atom.sparse_group):
+        return None
     return (
+        bool(entry.sparse_group) != bool(atom.sparse_group),
         a + b,
         (entry.scale_type, entry.scale_block)
         != (atom.scale_block and atom.operands["scale_a"].format.name, atom.scale_block),
         (entry.types[0], entry.types[3]) != (atom.types[0], atom.types[3]),
-        _saturates(entry.implementations[arch].model) != _saturates(atom.implementation.model),
+        _saturates(model) != _saturates(atom.implementation.model),
         (entry.blocks > 1) != (atom.blocks > 1),
         entry.family != atom.family and entry.family == "wmma",
         sum(abs(math.log2(own / other)) for own, other in zip(atom.shape, entry.shape, strict=True)),
@@ -69,6 +77,7 @@ def _facts(atom: Atom, roles: list[str]) -> dict[str, str]:
     return {
         "shape": "x".join(map(str, atom.shape)) + blocks,
         "lanes": str(atom.lanes),
+        "sparsity": PATTERN_WORDS.get(atom.sparse_group or 0, "none"),
         **{role: _held(atom, role) for role in roles},
         "arithmetic": atom.implementation.model.describe(),
         "evidence": atom.standing,
@@ -79,12 +88,14 @@ def _differing_share(first: Atom, second: Atom) -> float | None:
     """Of the outputs of one product of normally distributed numbers, if both atoms take the same arrays."""
     if first.types != second.types or first.scale_block or second.scale_block or first.types[0] != first.types[3]:
         return None
+    if first.sparse_group != second.sparse_group:
+        return None
     rng = np.random.default_rng(0)
     a, b = (
         convert(rng.standard_normal(shape) * 2, name, saturate=True)
         for shape, name in zip([(_SIDE, _DEPTH), (_DEPTH, _SIDE)], first.types[1:3], strict=True)
     )
-    ours, theirs = (to_bits(gemm(a, b, atom=atom, backend="reference")) for atom in (first, second))
+    ours, theirs = (to_bits(gemm(a, b, atom=atom.dense, backend="reference")) for atom in (first, second))
     return float(np.mean(ours != theirs))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from ..codegen.fragments import fragments
 from ..codegen.staging import VECTOR_BYTES, matrix_corners
 from ..errors import ArgumentError, UnsupportedError
-from ..isa import FACTORS, Atom
+from ..isa import FACTORS, ROLES, Atom
 from ..spec.catalog import get_atom
 from ..support import table
 
@@ -23,8 +23,12 @@ def wgmma_offsets(atom: str | Atom, operand: str = "b", swizzle: int = 0) -> np.
     if swizzle not in _SWIZZLE_MODES:
         raise ArgumentError(f"swizzle is {swizzle!r}; expected 0, 32, 64 or 128.")
     rows = found.shape.m if operand == "a" else found.shape.n
-    row, k = np.indices((rows, found.shape.k))
-    byte = k * found.operands[operand].format.code_dtype.itemsize
+    row, k = np.indices((rows, found.shape.k // ROLES[operand].k_per_element(found)))
+    byte = k * found.operands[operand].format.bits // 8
+    if 0 < swizzle <= byte.max():
+        raise ArgumentError(
+            f"A row of {operand.upper()} has {byte.max() // 16 * 16 + 16} bytes, so it needs a wider swizzle."
+        )
     if swizzle:
         plain = row * swizzle + byte
         offsets = plain ^ (plain // 128 * VECTOR_BYTES % swizzle)
@@ -36,13 +40,13 @@ def wgmma_offsets(atom: str | Atom, operand: str = "b", swizzle: int = 0) -> np.
 def _wgmma_lines(atom: Atom, role: str, swizzle: int) -> list[str]:
     offsets = wgmma_offsets(atom, role, swizzle)
     offsets, axis = (offsets, "m") if role == "a" else (offsets.T, "n")
-    run, stride = atom.shape.k // 2, 8 * (swizzle or VECTOR_BYTES)
+    run, stride = 8 * VECTOR_BYTES // atom.operands[role].format.bits, 8 * (swizzle or VECTOR_BYTES)
     leading = VECTOR_BYTES * (1 if swizzle else len(offsets))
     mode, alignment = (f"with the {swizzle}-byte", stride) if swizzle else ("without a", VECTOR_BYTES)
     rows = [(row, *offsets[row, ::run]) for row in range(8)]
     return [
         f"{role.upper()} in shared memory, {mode} swizzle. Bytes at which runs of k start:",
-        table([axis, f"k 0-{run - 1}", f"k {run}-{2 * run - 1}"], rows),
+        table([axis, *(f"k {k}-{k + run - 1}" for k in range(0, offsets.shape[1], run))], rows),
         f"Each further 8 of {axis} are {stride} bytes on. The tile starts at a multiple of {alignment} bytes.",
         f"Descriptor: address >> 4 | {leading >> 4} << 16 | {stride >> 4} << 32 | {_SWIZZLE_MODES[swizzle]} << 62",
     ]

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ..errors import UnsupportedError
-from ..isa import EVIDENCE_WORDS, PART_WORDS, Atom, Implementation, Layout
+from ..isa import EVIDENCE_WORDS, PART_WORDS, PATTERN_WORDS, Atom, Implementation, Layout
 from ..spec.catalog import get_atom
 from ..support import counted
 from .export import to_cute, to_triton
@@ -60,6 +60,8 @@ class Summary:
             "blocks": atom.blocks,
             "lanes": atom.lanes,
             "scale_block": atom.scale_block,
+            "sparse_group": atom.sparse_group,
+            "selectors": atom.selectors,
             "operands": {role: self._operand(role) for role in atom.operands},
             "bindings": dict(atom.bindings),
             "arithmetic": {
@@ -84,6 +86,10 @@ class Summary:
         rows = [("Atom", f"{atom.name} ({atom.vendor} {atom.family})")]
         rows += [("Aliases", ", ".join(atom.aliases))] if atom.aliases else []
         rows += [("Shape", f"m={atom.shape.m} n={atom.shape.n} k={atom.shape.k}{blocks}{scales}, on {lanes}")]
+        if atom.sparse_group:
+            others = f" Add _SEL1 to the name for selector 1; the last is {atom.selectors - 1}."
+            sparsity = f"{PATTERN_WORDS[atom.sparse_group]}. A and its index have only the kept values' k."
+            rows.append(("Sparse", sparsity + (others if atom.selectors > 1 and not atom.selector else "")))
         for role, operand in atom.operands.items():
             if isinstance(layout := atom.placement(role), Layout):
                 carrier = f" as {operand.carrier}" if operand.carrier else ""
@@ -91,7 +97,7 @@ class Summary:
             else:
                 held = RESIDENCES[layout]
             size = "x".join(map(str, atom.operand_shape(role)))
-            rows.append((role.capitalize(), f"{size} {operand.format.name}, {held}"))
+            rows.append((role.capitalize(), f"{size} {'places' if role == 'index' else operand.format.name}, {held}"))
         bindings = [f"{language}: {statement}" for language, statement in atom.bindings.items()]
         if atom.a_in_shared:
             bindings.append("That is the form with A in registers, which gives the same bits.")

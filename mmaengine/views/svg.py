@@ -82,10 +82,10 @@ def render_svg(title: str, subtitle: str, panels: list[Panel]) -> str:
     legend = [*_LEGEND, *[_POSITION_LEGEND] * any("." in box.register for panel in panels for box in panel.boxes)]
     notes = [(title, 15), (subtitle, 12), *((line, 11) for line in legend if any(panel.boxes for panel in panels))]
     # A grid of (row, column). The notes take the corner that the product leaves free, or a row of their own.
-    spots = {"b": (0, 1), "scale_b": (0, 2), "a": (1, 0), "c": (1, 1), "scale_a": (1, 2), "d": (1, 3)}
+    spots = {"b": (0, 1), "scale_b": (0, 2), "a": (1, 0), "c": (1, 1), "scale_a": (1, 2), "d": (1, 3), "index": (2, 0)}
     placed = [(spots[panel.role] if len(panels) > 1 else (1, 0), panel) for panel in panels]
     widths = [_LEFT + max(round(len(text) * size * (0.7 if size > 12 else 0.56)) for text, size in notes), 0, 0, 0]
-    heights = [20 + 17 * len(notes), 0]
+    heights = [20 + 17 * len(notes), 0, 0]
     for (row, column), panel in placed:
         widths[column] = max(
             widths[column], _LEFT + max(panel.columns * steps[panel.axes[1]], round(len(_heading(panel)) * 8.4))
@@ -109,7 +109,7 @@ def render_svg(title: str, subtitle: str, panels: list[Panel]) -> str:
     ]
     for (row, column), panel in placed:
         parts += _panel(panel, start(widths, column), start(heights, row), steps[panel.axes[1]], steps[panel.axes[0]])
-    width, height = start(widths, 4) + _MARGIN, start(heights, 2) + _MARGIN // 2
+    width, height = start(widths, 4) + _MARGIN, start(heights, 3) + _MARGIN // 2
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '

@@ -28,6 +28,33 @@ def test_h100_atoms(vectors, backend):
     assert not wrong
 
 
+def test_h100_sparse_atoms(vectors, backend):
+    recording = np.load(vectors / "h100-sparse.npz")
+    names = {key.partition("/")[0] for key in recording}
+    for name in names:
+        atom, own = get_atom(name, "H100"), {role: recording[f"{name}/{role}"] for role in "abcd"}
+        index, kept = recording[f"{name}/column"] % atom.sparse_group, atom.sparse_group // 2
+        np.testing.assert_array_equal(
+            to_bits(mma(*operands(atom, own), index=index, atom=atom, backend=backend)), own["d"]
+        )
+        nibbles = atom.layout("index").elements[:, ::kept, 1:] // (1, kept)
+        np.testing.assert_array_equal(nibbles, recording[f"{name}/metadata"])
+    assert len(names) == 20
+
+
+def test_public_amd_sparse_dot_products(vectors, backend):
+    cases = json.loads((vectors / "amd-public/amd_sparse_cases.json").read_text())["cases"]
+    for case in cases:
+        flags = " neg_lo:[1,1,0] clamp" if "_iu" in case["instruction"] else ""
+        atom = get_atom(case["instruction"] + flags, case["arch"])
+        atom = get_atom(f"{atom.name}_W64") if case["wave"] == 64 else atom
+        codes = {role: np.array([[int(x, 16) for x in case[role].split()]]) for role in "abcd"}
+        index = [[int(k) % 4 for k in case["a_k"].split()]]
+        d = gemm(*operands(atom, codes | {"b": codes["b"].T}), index=index, atom=atom, backend=backend)
+        assert (to_bits(d).item(), atom.evidence) == (codes["d"].item(), "recorded"), case
+    assert len(cases) == 218
+
+
 def test_public_nvidia_dot_products(vectors, backend):
     compared, wrong = 0, {}
     for file in sorted(vectors.glob("nvidia-public/*.npz")):

@@ -27,7 +27,7 @@ class Operands(NamedTuple):
 def load(job: Job, role: str) -> tuple[Array, Array]:
     """An operand's values and sizes."""
     job = job.products() if job.atom.operands[role] == (job.atom.instruction or job.atom).operands[role] else job
-    codes, dtype = getattr(job, role), np.float64 if job.a.shape[2] > _LONGEST_IN_FLOAT32 else None
+    codes, dtype = getattr(job, role), np.float64 if job.b.shape[1] > _LONGEST_IN_FLOAT32 else None
     by_table = codes.itemsize <= 2 and codes.size >> 2 > 256**codes.itemsize and not job.atom.scale_block
     every_code: dict[str, Any] = {role: np.arange(256**codes.itemsize, dtype=codes.dtype)} if by_table else {}
     values, exponents = as_seen(job.replace(**every_code), role)
@@ -60,21 +60,24 @@ def sizes_of(a_sizes: Array, b_sizes: Array) -> Array:
     return sizes + slack_of(sizes, a_sizes.shape[-1], a_sizes.dtype)
 
 
-def in_one_chain(arithmetic: Arithmetic, x: Operands) -> tuple[Array, Array, Array]:
-    """For one accumulator's run from C through K: the sum, how far off that is here, and the bound."""
-    loss, start, length = arithmetic.loss, x.c, max(arithmetic.padded(x.a.shape[-1]), arithmetic.k)
+def in_one_chain(arithmetic: Arithmetic, x: Operands, span: int) -> tuple[Array, Array, Array]:
+    """For one accumulator's run from C through K: the sum, how far off that is here, and the bound.
+
+    The instruction takes one product for each `span` of k.
+    """
+    loss, start, length = arithmetic.loss, x.c, max(arithmetic.padded(x.a.shape[-1] // span), arithmetic.k)
     # A partial sum grows like the root of K, so shorter chunks would gain little.
     chunk = min(arithmetic.padded(max(64, math.isqrt(length))), length)
     starts = range(0, length, chunk)
     total = start.astype(x.a.dtype)
     ends, step = np.zeros_like(total), np.empty_like(total)
     for at in starts:
-        inside = slice(at, at + chunk)
+        inside = slice(span * at, span * (at + chunk))
         total += np.matmul(x.a[..., inside], x.b[:, inside], out=step)
         ends += np.abs(total, out=step)
     first, last = abs(start), step.astype(np.float64)
     sizes = sizes_of(x.a_sizes, x.b_sizes)
-    slack = slack_of(sizes + first, 2 * (chunk + len(starts)), total.dtype) + slack_of(0, length, total.dtype)
+    slack = slack_of(sizes + first, 2 * (span * chunk + len(starts)), total.dtype) + slack_of(0, length, total.dtype)
     # In any order, a partial sum within a chunk lies within half the chunk's size of the mean of its two ends.
     reach = (first + sizes - last) / 2 + ends + len(starts) * slack
     periods = length // arithmetic.period
@@ -85,13 +88,13 @@ def in_one_chain(arithmetic: Arithmetic, x: Operands) -> tuple[Array, Array, Arr
     return total, slack, unless_overflowing(bound * _growth(loss, periods), peak, arithmetic.traits.accumulator)
 
 
-def in_any_order(arithmetic: Arithmetic, x: Operands, moved: Array) -> Array:
+def in_any_order(arithmetic: Arithmetic, x: Operands, span: int, moved: Array) -> Array:
     k, size = x.a.shape[-1], sizes_of(x.a_sizes, x.b_sizes) + abs(x.c)
     # No sum of some of the terms exceeds that of all the positive ones, or all the negative ones.
     peak = (abs(x.a @ x.b + x.c) + size) / 2 + 2 * moved + slack_of(size, k + 1, x.a.dtype)
     if not isinstance(arithmetic.d, FloatFormat):
         return unless_overflowing(np.zeros(peak.shape), peak, arithmetic.d)
-    instructions = max(arithmetic.padded(k) // arithmetic.k, 1)
+    instructions = max(arithmetic.padded(k // span) // arithmetic.k, 1)
     last, plain = rounding_loss(arithmetic.d), rounding_loss(F64 if arithmetic.d == F64 else F32)
     ways = (
         [(arithmetic.loss, instructions * arithmetic.k // arithmetic.period), (last, instructions + 1)],

@@ -10,7 +10,9 @@ from ...isa import ALL, FACTORS, ROLES, SCALE_OF
 from ...numerics import F64, FloatFormat, Format, Piece
 from ...runtime import HOST, PADDING, PIECES, Array, Job, Run, Walk, order_of, runs_of
 from ...spec.catalog import get_format
+from ...support import round_up
 from ..problem import Side
+from ..terms import xor_as_products
 from .accumulator import Operands, in_any_order, in_one_chain, load, sizes_of, slack_of
 
 
@@ -36,13 +38,13 @@ class StatedOrder(Walk[Estimate]):
     def __init__(self, side: Side, x: Operands, others: dict[str, Array]) -> None:
         """`others` are C, the bias and the kernel's scales, where there are any."""
         super().__init__(side.kernel, side.schedule, x.a.shape[-1])
-        self.x, self.others = x, others
+        self.x, self.others, self.span = x, others, ROLES["a"].k_per_element(self.atom)
 
     def bound(self) -> Array:
         return self.result().error
 
     def _accumulated(self, x: Operands) -> Estimate:
-        total, slack, error = in_one_chain(self.atom.arithmetic, x)
+        total, slack, error = in_one_chain(self.atom.arithmetic, x, self.span)
         return Estimate(total.astype(np.float64), self.atom.arithmetic.d, slack, error)
 
     def _run(self, ks: Run, c: Estimate | None = None) -> Estimate:
@@ -54,6 +56,9 @@ class StatedOrder(Walk[Estimate]):
         x = self.x
         start = np.zeros(x.c.shape) if c is None else c.total
         x = Operands(taken(x.a, 2), taken(x.b, 1), start, taken(x.a_sizes, 2), taken(x.b_sizes, 1))
+        if self.atom.arithmetic.traits.xors:
+            a, b = xor_as_products(x.a, x.b)
+            x = Operands(a, b, start, a, b)
         if not self.schedule.pieces:
             return self._accumulated(x)
         found = self._accumulated(self._in_pieces(x))
@@ -67,7 +72,7 @@ class StatedOrder(Walk[Estimate]):
         fmt: Any = self.atom.arithmetic.a
         jobs = [
             Job(
-                self.atom,
+                self.atom.dense,
                 *(
                     HOST.apply(Piece(fmt, pieces.rounding, earlier), whole.astype(np.float32).view(np.uint32))[0]
                     for earlier, whole in zip(pair, x, strict=False)
@@ -75,7 +80,7 @@ class StatedOrder(Walk[Estimate]):
             )
             for pair in pieces.products
         ]
-        padded = [job.padded(k=self.atom.arithmetic.padded(x.a.shape[-1])) for job in jobs]
+        padded = [job.padded(k=round_up(x.a.shape[-1], self.atom.shape.k)) for job in jobs]
         (a, a_sizes), (b, b_sizes) = (
             np.concatenate([load(job, role) for job in padded], 1 + ROLES[role].axis("k")).astype(np.float64)
             for role in FACTORS
@@ -128,7 +133,7 @@ class AnyOrder(StatedOrder):
 
     def _accumulated(self, x: Operands) -> Estimate:
         slack = slack_of(sizes_of(x.a_sizes, x.b_sizes) + abs(x.c), x.a.shape[-1] + 1, x.a.dtype)
-        error = in_any_order(self.atom.arithmetic, x, self.moved)
+        error = in_any_order(self.atom.arithmetic, x, self.span, self.moved)
         return Estimate(x.a @ x.b + x.c, self.atom.arithmetic.d, slack + 2 * self.moved, error)
 
     def bound(self) -> Array:

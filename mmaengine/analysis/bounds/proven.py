@@ -6,11 +6,12 @@ import numpy as np
 
 from ...api import held_values, home_of, present, selected
 from ...errors import ArgumentError
-from ...isa import FACTORS, ROLES
+from ...isa import FACTORS, ROLES, expanded
 from ...numerics import F64
 from ...runtime import Array, Job
 from ..problem import Inputs, Problem, Side, values_of
 from ..sides import posed
+from ..terms import without_unselected
 from ..tiles import Tile, for_each_tile
 from .accumulator import Operands, load, slack_of
 from .kernel import AnyOrder, StatedOrder
@@ -48,13 +49,18 @@ def folded_bound(problem: Problem, side: Side, order: str = "stated") -> Array:
         if role == "c" or role not in side.atom.operands
     }
     c, given = others.get("c", np.broadcast_to(0.0, problem.outputs)), None
-    seen = Inputs(a, b, c)
+    seen, special = Inputs(a, b, c), 0.0
     if side.traits.flushes_inputs or not all(problem.is_exact(side.kernel, name) for name in problem.held):
         given = Inputs(problem.factor(job, "a", a.dtype), problem.factor(job, "b", b.dtype), problem.given("c"))
-        if side.kernel.instruction:
-            seen, given = problem.seen_inputs(side), problem.inputs(side)
-        elif order == "any":
+        if order == "any" and not side.kernel.instruction:
             a_sizes, b_sizes = _widened(job, "a", a, a_sizes, given[0]), _widened(job, "b", b, b_sizes, given[1])
+        if side.kernel.instruction or side.atom.sparse_group or side.traits.xors:
+            seen, given = problem.seen_inputs(side), problem.inputs(side)
+    if group := side.atom.sparse_group:
+        a, b, special = without_unselected(a, b, job.index, group)
+        a_sizes, b_sizes = expanded(a_sizes, job.index, group), np.where(np.isfinite(b_sizes), b_sizes, 1)
+    elif side.traits.xors:
+        a_sizes, b_sizes = np.ones_like(a), np.ones_like(b)
     bound = np.empty(problem.outputs)
 
     def work(tile: Tile) -> None:
@@ -73,6 +79,7 @@ def folded_bound(problem: Problem, side: Side, order: str = "stated") -> Array:
         bound[tile] = np.fmin(error, np.inf)  # NaN too
 
     for_each_tile(problem.outputs, work, "Bounding")
+    bound[special != 0] = np.inf
     return bound
 
 

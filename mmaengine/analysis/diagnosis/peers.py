@@ -45,13 +45,13 @@ def other_orders(problem: Problem, side: Side) -> Iterator[Array]:
 
 
 def _block(problem: Problem, side: Side) -> int:
-    """The k that share a scale, if there is more than one scale along K."""
+    """The k that share a scale, if there is more than one scale along K, and else a sparse group."""
     block = side.kernel.scale_block or 1
-    return block if block < problem.k else 1
+    return block if block < problem.k and block > 1 else side.atom.sparse_group or 1
 
 
 def _reordered(problem: Problem, side: Side, order: Array) -> Problem:
-    """With the whole blocks of K that share a scale in this order."""
+    """With the whole blocks of K in this order."""
     held = dict(problem.held)
     for name, x in problem.held.items():
         if (axis := ROLES[name].axis("k")) and x.codes.shape[axis] > 1:

@@ -22,6 +22,8 @@ class Cause(NamedTuple):
 
 def describe(name: str, dot: Problem, sides: Sides) -> Cause:
     """A cause in plain words, from what each side does to this dot product."""
+    if name not in (suspects.SCHEDULE, suspects.RESULT_TYPE):  # the others concern the instruction alone
+        dot, sides = dot.dense, [side.dense for side in sides]
     phrase = partial(_conversion, *_most_unlike(dot, sides)) if name == suspects.CONVERSION else _PHRASES[name]
     phrases = [phrase(dot, side) for side in sides]
     if len(sides) > 1 and phrases[0] == phrases[1]:

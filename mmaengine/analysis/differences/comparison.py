@@ -39,6 +39,8 @@ def explain(
     for name in arguments:
         raise ArgumentError(f"explain takes no {name}. Name the atoms or architectures in between=.")
     sides = sides_of(between, given, {"type": type, "schedule": schedule})
+    if sides[0].atom.sparse_group != sides[1].atom.sparse_group:
+        raise ArgumentError(f"{sides[0]} and {sides[1]} read the index in groups of other sizes, so as other matrices.")
     # Both must take these shapes and scales.
     problems = {side.kernel_scale_block or 0: Problem.of(side.kernel, given, lenient=True) for side in sides[::-1]}
     return explanation_of(problems[max(problems)], sides, at)

@@ -12,7 +12,7 @@ from ...arithmetic.base import FloatKind
 from ...errors import MMAEngineError
 from ...runtime import Array
 from ...samples.printing import Call, program, spell_array
-from ...support import literal, number
+from ...support import literal, number, round_up
 from ..problem import Problem, Side
 from .trace import draw, trace
 
@@ -50,7 +50,10 @@ class Example:
             Call(side.options, dict(self._conversions(side)), number(result, 17 if side.result.bits > 32 else 9))
             for side, result in zip(self.sides, self.results, strict=True)
         ]
-        return program({name: spell_array(self.dot.given(name)[0], literal) for name in self.dot.held}, calls)
+        arrays = {name: spell_array(self.dot.given(name)[0], literal) for name in self.dot.held}
+        if "index" in arrays:
+            arrays["index"] = spell_array(self.inputs["index"], str)
+        return program(arrays, calls)
 
     def _conversions(self, side: Side) -> Iterator[tuple[str, str]]:
         """gemm refuses what is out of range, so that is converted on purpose."""
@@ -66,7 +69,7 @@ class Example:
 def only_terms(dot: Problem, kept: Iterable[int]) -> Problem:
     """With zeros at the other k."""
     mask, a, b = np.isin(np.arange(dot.k), list(kept)), dot.held["a"], dot.held["b"]
-    return dot.having(a=a._replace(codes=a.codes * mask), b=b._replace(codes=b.codes * mask[:, None]))
+    return dot.having(a=a._replace(codes=a.codes * mask[dot.ks]), b=b._replace(codes=b.codes * mask[:, None]))
 
 
 def shrink(example: Example, holds: Callable[[Problem], bool]) -> Example:
@@ -76,7 +79,8 @@ def shrink(example: Example, holds: Callable[[Problem], bool]) -> Example:
         dot = only_terms(example.dot, kept)
         return dot if with_c else dot.having(c=None)
 
-    live = np.flatnonzero(example.dot.held["a"].codes.ravel() | example.dot.held["b"].codes.ravel()).tolist()
+    pairs = example.dot.dense.held
+    live = example.dot.ks[pairs["a"].codes.ravel() | pairs["b"].codes.ravel() != 0].tolist()
     kept = next((terms for terms in _few_of(live) if holds(only(terms, True))), live)
     size, tries = len(kept), count()
     while size and next(tries) < _MOST_TRIES:
@@ -99,8 +103,13 @@ def _few_of(live: list[int]) -> Iterator[list[int]]:
 def _closed_up(example: Example, kept: list[int], holds: Callable[[Problem], bool]) -> Example:
     """Without the zeros, as far as every term stays in the same company."""
     dot, block = example.dot, example.sides[0].kernel.scale_block
-    leading = list(range(kept[-1] + 1))
-    for ks in [leading] if block else [kept, leading[kept[0] :], leading]:
+    group = dot.atom.sparse_group or 1
+    groups = np.arange(round_up(kept[-1] + 1, group)) // group
+    in_use, from_first, leading = (
+        np.flatnonzero(x).tolist()
+        for x in (np.isin(groups, np.r_[kept] // group), groups >= kept[0] // group, groups >= 0)
+    )
+    for ks in [leading] if block else [in_use, from_first, leading]:
         shorter = dot.take(k=ks)
         closed = Example(shorter, example.sides, tuple(example.ks[at] for at in ks))
         if holds(shorter) and closed.table() == example.table():

@@ -9,7 +9,7 @@ from ...api import format_of
 from ...isa import FACTORS
 from ...numerics import FloatFormat
 from ...runtime import Array, Job
-from ...support import number, share
+from ...support import number, round_up, share
 from ..exact import Truth
 from ..problem import Problem, Side, as_seen, values_of
 from ..sides import SIBLINGS
@@ -66,7 +66,7 @@ def find_hazards(problem: Problem, side: Side, job: Job, d: Array, truth: Truth)
 
 def find_drift(problem: Problem, side: Side, truth: Truth, unit: Array) -> Iterator[Hazard]:
     """Errors that all lean one way add up along K. This is reported if a schedule cures it, as tried on a corner."""
-    every = side.atom.arithmetic.padded(_PROMOTE_EVERY)
+    every = round_up(_PROMOTE_EVERY, side.atom.shape.k)
     if side.parts(problem.k) or side.schedule.stripes or side.kernel_scale_block or problem.k <= every or not unit.size:
         return
     corner = (slice(1), _SAMPLE, _SAMPLE)

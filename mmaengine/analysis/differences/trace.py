@@ -9,10 +9,10 @@ import numpy as np
 
 from ...api import run
 from ...arithmetic import Arithmetic, Lanes, Term
-from ...isa import FACTORS
+from ...isa import FACTORS, ROLES
 from ...numerics import ROUNDS, FloatFormat, Rounding, decode, floor_log2
 from ...runtime import Array, terms_of
-from ...support import columns, number
+from ...support import columns, number, round_up
 from ..problem import Problem, Side
 
 Exact = Fraction | float  # a float only for an infinity or NaN
@@ -76,10 +76,11 @@ class _Watcher(Lanes):
 def trace(dot: Problem, side: Side, ks: Sequence[int]) -> list[Row]:
     """The rows of every step that matters. `ks` says what to call each of the dot product's k."""
     job, arithmetic = dot.job(side), side.atom.arithmetic
-    length, parts = arithmetic.padded(dot.k), side.parts(dot.k)
+    length, parts, span = round_up(dot.k, side.atom.shape.k), side.parts(dot.k), ROLES["a"].k_per_element(side.atom)
+    ks = np.r_[ks][dot.ks].tolist()
     terms, rows = [terms_of(job.padded(k=length), role, Lanes()) for role in FACTORS], []
     with np.errstate(all="ignore"):
-        factors = [dot.factor(job, role).ravel() for role in FACTORS]
+        factors = [dot.factor(job, "a").ravel(), dot.factor(job, "b").ravel()[dot.ks]]
         products = {}
         for at in np.flatnonzero((factors[0] * factors[1] != 0) | (factors[0] != 0) & (factors[1] != 0)).tolist():
             given, seen = [_exact(x[at]) for x in factors], [_exact(x[at].value) for x in terms]
@@ -93,9 +94,9 @@ def trace(dot: Problem, side: Side, ks: Sequence[int]) -> list[Row]:
         zero = arithmetic.start(np.zeros(1, arithmetic.c.code_dtype))
         c = zero if job.c is None else arithmetic.start(job.c.ravel())
         if not parts:
-            return _chain(arithmetic, terms, products, slice(0, length), c) or [Row("result", _exact(c))]
+            return _chain(arithmetic, terms, products, slice(0, length // span), c) or [Row("result", _exact(c))]
     for part in parts:
-        if steps := _chain(arithmetic, terms, products, part, zero):
+        if steps := _chain(arithmetic, terms, products, slice(part.start // span, part.stop // span), zero):
             total = run(job.take(k=slice(0, part.stop)), "cpu", side.schedule.fixed(side.atom, dot.k))
             rows += [
                 *steps,

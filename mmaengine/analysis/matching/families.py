@@ -9,7 +9,7 @@ import numpy as np
 
 from ...api import on_host, rank, scalar_atom, types_for
 from ...errors import MMAEngineError
-from ...isa import FACTORS, Atom
+from ...isa import FACTORS, ROLES, Atom
 from ...numerics import FloatFormat, Format
 from ...runtime import Array
 from ...spec import catalog
@@ -35,20 +35,19 @@ def _holds(fmt: Format, values: Array) -> bool:
         return np.array_equal(values.astype(fmt.dtype).astype(np.float64), values, equal_nan=True)
 
 
-def distinct_arithmetic(types: Sequence[tuple[str, ...]], archs: Sequence[str] | None, scaled: bool) -> list[Family]:
+def distinct_arithmetic(
+    types: Sequence[tuple[str, ...]], archs: Sequence[str] | None, scaled: bool, sparse: bool
+) -> list[Family]:
     """For each arithmetic, the atom that `gemm` would prefer on each architecture that has it."""
     names = None if archs is None else {catalog.get_arch(arch).name for arch in archs}
     found: dict[Any, dict[str, Any]] = {}
     for entry in (entry for name in dict.fromkeys(types[0]) for entry in catalog.entries(type=name)):
-        if (
-            entry.types[1] in types[0]
-            and entry.types[2] in types[1]
-            and bool(entry.scale_block) == scaled
-            and not entry.sparse_group
-        ):
+        form = bool(entry.scale_block), bool(entry.sparse_group)
+        if entry.types[1] in types[0] and entry.types[2] in types[1] and form == (scaled, sparse):
             for arch, implementation in entry.implementations.items():
                 model = implementation.model
-                key = (model, model.period(entry.shape.k), entry.types, entry.scale_type, entry.scale_block)
+                period = model.period(ROLES["a"].shape(entry, *entry.shape)[1])
+                key = (model, period, entry.types, entry.scale_type, entry.scale_block, entry.sparse_group)
                 if (not implementation.inferred) if names is None else arch in names:
                     rivals = found.setdefault(key, {})
                     rivals[arch] = min(rivals.get(arch, entry), entry, key=lambda each: rank(each, arch))
@@ -59,7 +58,7 @@ def distinct_arithmetic(types: Sequence[tuple[str, ...]], archs: Sequence[str] |
     ]
     families.sort(key=lambda atoms: (order.index(atoms[0].evidence), -atoms[0].arithmetic.period))
     is_float = all(own[0] in ("f16", "bf16", "tf32", "f32", "f64") for own in types)
-    scalar = _scalar_families(names) if is_float and not scaled else []
+    scalar = _scalar_families(names) if is_float and not (scaled or sparse) else []
     # Where several fit, the likeliest is named first.
     of_cpus = [atoms for atoms in families if atoms[0].vendor in ("x86", "arm")]
     of_gpus = [atoms for atoms in families if atoms not in of_cpus]
@@ -79,12 +78,12 @@ def families_like(atom: Atom) -> list[Family]:
     types = [
         (name, SIBLINGS.get(name, name), *(["f32", "tf32"] if name.endswith("f32") else [])) for name in atom.types[1:3]
     ]
-    families = distinct_arithmetic(types, None, bool(atom.scale_block))
-    return [x for x in families if _scales_of(x[0]) == _scales_of(atom) and x[0].types[0] == x[0].types[3]]
+    families = distinct_arithmetic(types, None, bool(atom.scale_block), bool(atom.sparse_group))
+    return [x for x in families if _form_of(x[0]) == _form_of(atom) and x[0].types[0] == x[0].types[3]]
 
 
-def _scales_of(atom: Atom) -> object:
-    return atom.scale_block and (atom.scale_block, atom.operands["scale_a"].format)
+def _form_of(atom: Atom) -> object:
+    return atom.sparse_group, atom.scale_block and (atom.scale_block, atom.operands["scale_a"].format)
 
 
 def roundings_of(problem: Problem, side: Side) -> list[Any]:

@@ -39,8 +39,8 @@ def identify(
 
     `observed` may have a narrow type, such as bfloat16, or hold values that were printed to some `decimals`. It may
     also be a function `(a, b)`, or `(a, b, c)`, which is then called on other values in arrays like these. `among`
-    limits the architectures. The other arguments are `gemm`'s, for what you know: `type`, scales, `bias`, `alpha` and
-    `beta`. Print what this returns.
+    limits the architectures. The other arguments are `gemm`'s, for what you know: `type`, scales, `index`, `bias`,
+    `alpha` and `beta`. Print what this returns.
     """
     alpha = arguments.get("alpha", getattr(arguments.get("schedule"), "alpha", None))
     given, type, known = gather(a, b, c, arguments)
@@ -106,12 +106,13 @@ def _readings(
     readings: dict[object, tuple[Problem, Side, list[Family]]] = {}
     refusal = None
     for scaled in (True, False) if has_scales else (False,):
-        for atoms in distinct_arithmetic(types, archs, scaled):
+        for atoms in distinct_arithmetic(types, archs, scaled, given["index"] is not None):
             try:
                 kernel = plan_kernel(
                     given | {"c": None}, None, replace(known, pieces=None, accumulator=None), atoms[0], backend="cpu"
                 )
-                if (key := (scaled, kernel.scale_block, scaled and kernel.operands["scale_a"].format)) not in readings:
+                key = scaled, kernel.scale_block, scaled and kernel.operands["scale_a"].format, kernel.sparse_group
+                if key not in readings:
                     problem, side = Problem.of(kernel, given), Side.of(kernel, known)
                     for role in problem.held.keys() & SCALE_OF.values():
                         problem.codes(side, role)

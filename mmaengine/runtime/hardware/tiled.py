@@ -127,8 +127,9 @@ class TiledBackend(HardwareBackend):
         for role, rows in zip(FACTORS, tile, strict=True):
             depth = tiling.steps * atom.shape.k // ROLES[role].k_per_element(atom)
             access[role] = _staged_access(given[role], rows, depth)
-        if "c" in given and given["c"].run(True, parts["c"].run) == parts["c"].run:
-            access["c"] = Access(parts["c"].run)
+        for role in given.keys() & {"c", "index"}:
+            if given[role].run(True, parts[role].run) == parts[role].run:
+                access[role] = Access(parts[role].run)
         access["d"] = Access(parts["d"].run if n % parts["d"].run == 0 else 1)
         is_large = tiling.waves != (1, 1)  # smaller jobs do not repay more variants
         is_whole = is_large and not (m % tile[0] or n % tile[1] or k % (tiling.steps * atom.shape.k))
