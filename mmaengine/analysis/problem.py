@@ -280,6 +280,7 @@ class Problem:
             side, self.factor(job, "a"), self.factor(job, "b"), self.given("c"), self.given("bias")
         )
 
+    @np.errstate(all="ignore")
     def seen_inputs(self, side: Side) -> "Inputs":
         """As the kernel takes them."""
         job, formats = self.job(side), {role: x.format for role, x in side.kernel.operands.items()}

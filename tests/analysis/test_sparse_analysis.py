@@ -83,7 +83,7 @@ def test_assertions_pass_right_results_and_catch_a_wrong_index():
 def test_explain_finds_kept_products_and_prints_a_program(between, dtype):
     given = normal(6, 5, 128, dtype, 2 if dtype == "f" else 4)
     found = explain(**given, between=between)
-    minimal, row = found.element.divergence.minimal, found.element.index[0]
+    minimal, row = found.element.divergence.minimal, found.element[0][0]
     assert found.element.divergence.causes
     assert "k=" in str(found)
     whole = expanded(given["a"], given["index"], minimal.dot.atom.sparse_group)
