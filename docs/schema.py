@@ -13,7 +13,7 @@ _FACTOR = {
         {"type": "array", "items": {"type": "object"}, "minItems": 1},
     ]
 }
-_IN_FAMILIES = ("AtomRecord", "ShapeRecord", "OperandRecord", "ScaleRecord", "LayoutRecord")
+_IN_FAMILIES = ("AtomRecord", "ShapeRecord", "OperandRecord", "ScaleRecord", "SparseRecord", "LayoutRecord")
 
 
 def _allow_placeholders(schema: dict[str, Any]) -> dict[str, Any]:

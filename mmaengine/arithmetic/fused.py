@@ -47,6 +47,8 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
             )
         if self.result_bits and self.result_bits > self._step_format(arithmetic).fraction_bits:
             raise SpecError(f"result_bits is {self.result_bits}, more than {arithmetic.d.name} has")
+        if self.converts and arithmetic.c == arithmetic.d and not self.narrowing:
+            raise SpecError("converts needs narrowing, or a C of another type than D")
         scale_bits = 2 * (arithmetic.scale.fraction_bits + 1) if arithmetic.scale else 0
         operands = [fmt for fmt in (arithmetic.a, arithmetic.b) if isinstance(fmt, FloatFormat)]
         if self.exact_block:
@@ -183,7 +185,13 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
         wide = {"alignment_bits": max(self.alignment_bits, 25), "nan": F32_NAN}
         return {
             "flushed subnormal": KEEPING,
-            "short accumulator": {**wide, "result_bits": None, "narrowing": None, "min_exponent": None},
+            "short accumulator": {
+                **wide,
+                "result_bits": None,
+                "narrowing": None,
+                "min_exponent": None,
+                "converts": False,
+            },
             "rounding": {"rounding": "nearest_even", "narrowing": self.narrowing and "nearest_even"},
             "group size": {"group": group, "interleave": None, "c_joins": "first"},
         }

@@ -124,8 +124,8 @@ class Plan:
     @property
     def scratch_bytes(self) -> int:
         """For each wave, where opaque fragments are put in order."""
-        d = fragments(self.atom)["d"]
-        return d.words * d.word_bits // 8 * self.atom.lanes if d.residence == "opaque" else 0
+        c, d = (fragments(self.atom)[role] for role in "cd")
+        return max(c.words, d.words) * d.word_bits // 8 * self.atom.lanes if d.residence == "opaque" else 0
 
     @property
     def shared_bytes(self) -> int:

@@ -172,7 +172,7 @@ def _tcgen05(code: str) -> _Clue | None:
 def _arguments(code: str) -> list[str]:
     """Those of the call or template that `code` starts with."""
     arguments, depth = [""], 0
-    for character in code.replace(" ", ""):
+    for character in code.replace(" >> ", "").replace(" ", ""):
         depth += (character in "(<[{") - (character in ")>]}")
         if depth <= 0:
             break

@@ -37,7 +37,8 @@ ARCHS = {
 
 @cache
 def ours(arch, family):
-    return {(e.shape, e.types, e.scale_type, e.scale_block): e for e in catalog.entries(arch, family=family)}
+    dense = (e for e in catalog.entries(arch, family=family) if not e.sparse_group)
+    return {(e.shape, e.types, e.scale_type, e.scale_block): e for e in dense}
 
 
 def atom_for(arch, family, name):

@@ -198,13 +198,14 @@ def fused(model, unit, a, b, c, scales):
     c = flushed(c, unit.d, model.accumulator_subnormals)
     total = c if model.c_joins == "first" else 0.0
     for step in steps:
-        step = [*step, term(total, unit.c if total is c and unit.c != unit.d else fmt)]
+        step = [*step, term(total, unit.c if total is c and unit.c != unit.d and not model.converts else fmt)]
         total = aligned_sum(step, top(step, model.min_exponent) - model.alignment_bits, model.alignment_rounding)
         total = flushed(to_format(total, fmt, model.rounding, model.result_bits), fmt, model.accumulator_subnormals)
     if model.c_joins == "last":
         total = flushed(to_format(add([total, c]), fmt), fmt, model.accumulator_subnormals)
     if model.narrowing:
-        total = flushed(to_format(total, unit.d, model.narrowing), unit.d, model.accumulator_subnormals)
+        total = flushed(to_format(plus_zero(total), unit.d, model.narrowing), unit.d, model.accumulator_subnormals)
+        return total if model.converts else plus_zero(total)
     return plus_zero(total)
 
 
@@ -328,6 +329,8 @@ def integer(unit, a, b, c):
 
     total = value(unit.c, c)
     products = [value(unit.a, x) * value(unit.b, y) for x, y in zip(a, b, strict=True)]
+    if unit.model.product == "xor":
+        products = [x ^ y for x, y in zip(a, b, strict=True)]
     for step in runs(products, unit.model.group or unit.k):
         total += sum(step)
         if unit.model.saturate:

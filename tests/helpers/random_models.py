@@ -24,13 +24,13 @@ KINDS = ("Fused", "Exact", "Pairwise", "Staged", "OnesComplement", "Clustered", 
 
 @cache
 def builtin_atoms():
-    """For each distinct arithmetic, the atom with the smallest tile."""
+    """For each distinct arithmetic, the dense atom with the smallest tile."""
     found = {}
     for entry in sorted(catalog.entries(), key=lambda entry: entry.shape):
         for arch, implementation in entry.implementations.items():
             key = (implementation.model_name, entry.types, entry.shape.k, entry.scale_type, entry.scale_block)
             is_repeat = implementation.model_name == "cdna4_f8f6f4" and entry.name.split("_", 1)[1] not in F8F6F4
-            if not is_repeat:
+            if not is_repeat and not entry.sparse_group:
                 found.setdefault(key, (entry, arch))
     return [entry.on(arch) for entry, arch in found.values()]
 
@@ -73,6 +73,7 @@ def _parameters(kind, atom, rng):
                 "c_joins": maybe("last") or "first",
                 "widen_to": maybe(rng.choice(("f16", "bf16"))) if atom.operands["a"].format.bits == 8 else None,
                 "narrowing": narrowing,
+                "converts": bool(narrowing) and group < 4,
             },
             "Exact": {
                 "rounding": rng.choice(ROUNDINGS),

@@ -204,3 +204,20 @@ def test_cupys_cuda_build_is_not_taken_for_rocm(rocm):
     sys.modules["cupy"].cuda.runtime.is_hip = False
     with pytest.raises(BackendError, match=r"CUDA build.*\[rocm\]"):
         AmdBackend().device()
+
+
+@pytest.mark.parametrize("name", ["CDNA3_16x16x32_F32F16F16F32_SPARSE", "RDNA4_16x16x32_S32S4U4S32_SPARSE_W64"])
+def test_each_selector_reads_its_own_set(name):
+    first = get_atom(name)
+    backend, jobs = (
+        AmdStandIn(first.arch),
+        [sample(first.with_selector(n), 3, "normal") for n in range(first.selectors)],
+    )
+    misread = jobs[1].replace(
+        atom=replace(jobs[1].atom, bindings={"hip": first.bindings["hip"].replace("$selector", "0")})
+    )
+    backend.compile_for([*jobs, misread])
+    for job in jobs:
+        assert_like_reference(backend, job)
+    with pytest.raises(AssertionError, match="differ from the reference"):
+        assert_like_reference(backend, misread)

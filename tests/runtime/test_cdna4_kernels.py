@@ -14,7 +14,7 @@ from mmaengine.runtime.hardware.amd import compiler_options
 from mmaengine.samples import sample
 
 FORMATS = ["e4m3", "e5m2", "e2m3", "e3m2", "e2m1"]
-SOME = "16x16x32_F32BF16BF16F32|32x32x64_F32E4M3E2M3F32_MX"
+SOME = "16x16x32_F32BF16BF16F32|32x32x64_F32E4M3E2M3F32_MX|16x16x64_F32F16F16F32_SPARSE"
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def test_clang_emits_each_instruction_with_its_formats_and_registers(chosen, tmp
     zig("clang", "-xhip", *options, "-O3", "-S", "k.hip", "-o", "k.s", folder=tmp_path)
     bodies = re.findall(r"^kernel_\d+:(.*?)\.end_amdhsa_kernel", (tmp_path / "k.s").read_text(), re.S | re.M)
     for (atom, _), body in zip(cases, bodies, strict=True):
-        lines = re.findall(r"(v_mfma\w+) \S+, (\S+), (\S+), (.*)", body)
+        lines = re.findall(r"(v_s?mfma\w+) \S+, (\S+), (\S+), (.*)", body)
         assert lines, atom
         for mnemonic, a, b, rest in lines:
             spans = [[int(number) for number in re.findall(r"\d+", registers)] for registers in (a, b)]

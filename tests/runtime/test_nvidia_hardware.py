@@ -45,6 +45,9 @@ SAMPLE = [
         "SM90_64x24x16_F16F16F16F16",
         "SM90_64x24x8_F32TF32TF32F32",
         "SM90_64x24x32_F32E4M3E5M2F32",
+        "SM80_16x8x32_F32BF16BF16F32_SPARSE",
+        "SM90_64x24x16_F32TF32TF32F32_SPARSE",
+        "SM90_64x24x256_S32U1U1S32_ANDPOPC",
     )
     if name in NAMES
 ]
@@ -85,12 +88,9 @@ def test_tiles_and_registers(name):
     job = draw_job(atom, 41 * atom.blocks, *atom.shape)
     assert_matches_model(job)
     if atom.family != "wmma" and not atom.scale_block and atom.blocks == 1:
-        a, b, c = (
-            mmaengine.from_bits(codes, type) for codes, type in zip(job.operands.values(), atom.types[1:], strict=True)
-        )
-        b = b if atom.family == "wgmma" else mmaengine.pack(b, atom, "b")
-        operands = mmaengine.pack(a, atom, "a"), b, mmaengine.pack(c, atom, "c")
-        got, expected = (mmaengine.run_registers(*operands, atom=atom, backend=x) for x in ("nvidia", "cpu"))
+        given = {role: mmaengine.from_bits(codes, atom.operands[role].format) for role, codes in job.operands.items()}
+        given |= {role: mmaengine.pack(x, atom, role) for role, x in given.items() if atom.placement(role) != "shared"}
+        got, expected = (mmaengine.run_registers(**given, atom=atom, backend=x) for x in ("nvidia", "cpu"))
         np.testing.assert_array_equal(got, expected)
 
 

@@ -31,8 +31,10 @@ def mnemonic(atom):
     spelling = {"s32": "i32", "tf32": "xf32", "e4m3": "fp8", "e5m2": "bf8", "s8": "i8"}
     d, a, b, _ = (spelling.get(name.removesuffix("fnuz"), name) for name in atom.types)
     shape, operands = "{}x{}x{}".format(*atom.shape), f"{a}_{b}" if a in ("fp8", "bf8") else a
+    if atom.sparse_group and atom.family == "mfma":
+        return f"v_smfmac_{d}_{shape}_{operands}"
     if atom.family == "rdna_wmma":
-        return f"v_wmma_{d}_{shape}_{'iu' + a[1:] if d == 'i32' else operands}"
+        return f"v_{'swmmac' if atom.sparse_group else 'wmma'}_{d}_{shape}_{'iu' + a[1:] if d == 'i32' else operands}"
     if atom.arch == "gfx942":
         return f"v_mfma_{d}_{shape}{f'_{atom.blocks}b' * (atom.blocks > 1)}_{operands}"
     return f"v_mfma_{d}_{shape}{a}{'_1k' * (a == 'bf16' and atom.layout('a').slots == 4)}"
@@ -41,7 +43,8 @@ def mnemonic(atom):
 def modifiers(atom):
     signs = [int(name[0] == "s") for name in atom.types[1:3]]
     signed = atom.family == "rdna_wmma" and any(signs)
-    return ["neg_lo:[{},{},0]".format(*signs)] * signed + ["clamp"] * ("SATURATE" in atom.name)
+    selector = [f"{'abid' if atom.family == 'mfma' else 'index_key'}:{atom.selector}"] * bool(atom.selector)
+    return selector + ["neg_lo:[{},{},0]".format(*signs)] * signed + ["clamp"] * ("SATURATE" in atom.name)
 
 
 def assembly(source, target, options, folder):
@@ -55,12 +58,13 @@ def assembly(source, target, options, folder):
 @pytest.mark.parametrize(("arch", "lanes"), AMD_WAVES)
 def test_clang_emits_each_amd_instruction(arch, lanes, tmp_path):
     cases = [(atom, kernel) for atom in some(atoms(arch=arch), 7) if atom.lanes == lanes for kernel in KERNELS]
+    cases += [(atom.with_selector(n), kernel) for atom, kernel in cases[2::3] for n in range(1, atom.selectors)]
     for target in get_arch(arch).targets:
         sources = [get_backend("amd").emit(*case) for case in cases]
         text = assembly(joined(sources), target, [*compiler_options(cases[0][0]), CUPY_FLUSH], tmp_path)
         bodies = re.findall(r"^kernel_\d+:(.*?)\.end_amdhsa_kernel", text, re.S | re.M)
         for (atom, _), body in zip(cases, bodies, strict=True):
-            found = re.findall(r"(v_(?:mfma|wmma)_\w+) (?:\S+, ){3}\S+(.*)", body)
+            found = re.findall(r"(v_s?(?:mfma|wmma)c?_\w+) (?:\S+, ){3}\S+(.*)", body)
             assert {(name, *rest.split()) for name, rest in found} == {(mnemonic(atom), *modifiers(atom))}, atom
             assert ".amdhsa_float_denorm_mode_32 3" in body, "subnormals are flushed"
             assert (".amdhsa_wavefront_size32 1" in body) == (lanes == 32)

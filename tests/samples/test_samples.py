@@ -16,6 +16,7 @@ from mmaengine.numerics.codec import decode
 from mmaengine.numerics.formats import Rounding
 from mmaengine.samples import sample
 from mmaengine.spec import catalog
+from mmaengine.support import round_up
 
 BF16 = "SM80_16x8x16_F32BF16BF16F32"
 ONE_FOR_EACH_MODEL = choose_atoms(get_backend("reference"))[0]
@@ -33,7 +34,7 @@ def test_samples_are_codes_of_the_right_shape(atom):
         assert set(job.operands) == set(atom.operands) - {"d"}
         for role, codes in job.operands.items():
             fmt = atom.operands[role].format
-            assert codes.shape == (13, *ROLES[role].shape(atom, *shape))
+            assert codes.shape == (13, *ROLES[role].shape(atom, *shape[:2], round_up(shape[2], atom.sparse_group or 1)))
             assert codes.dtype == fmt.code_dtype
             assert int(codes.max()) >> fmt.bits == 0
 
@@ -121,12 +122,14 @@ def cannot_show(atom, name, value):
         factors = (unit.a, unit.b, *[unit.scale] * 2 * bool(unit.scale))
         lowest = sum(np.log2(fmt.smallest_subnormal) for fmt in factors)
         return lowest >= max(value, unit.model.min_exponent) - unit.model.alignment_bits
+    if name == "accumulator_subnormals" and getattr(unit.model, "converts", False):
+        return unit.d.name == "f32"  # f16 products and C leave no f32 subnormal
     if name == "rounding" and getattr(unit.model, "alignment_bits", 23) < 14 and not unit.model.result_bits:
         return True  # a sum of terms that are cut so short fits float32
     return (name, value) == ("sum_bits", 33)  # the total is cut to 31 bits, and can lose only one by cancelling
 
 
-@pytest.mark.parametrize("atom", ONE_FOR_EACH_MODEL, ids=label)
+@pytest.mark.parametrize("atom", [atom for atom in ONE_FOR_EACH_MODEL if not atom.sparse_group], ids=label)
 def test_a_change_of_any_one_parameter_shows(atom):
     @cache
     def case(seed):

@@ -94,7 +94,8 @@ def test_filters():
     for arch in ("sm75", "sm90", "gfx1201", "dg2"):
         assert catalog.entries(arch) == [entry for entry in everything if arch in entry.archs]
     found = atoms(arch="H100", family="MMA.sync", type="BF16", vendor="NVIDIA")
-    assert [(atom.name, atom.arch) for atom in found] == [("SM80_16x8x8_F32BF16BF16F32", "sm90"), (BF16, "sm90")]
+    names = ["SM80_16x8x8_F32BF16BF16F32", BF16, f"{BF16}_SPARSE", "SM80_16x8x32_F32BF16BF16F32_SPARSE"]
+    assert [(atom.name, atom.arch) for atom in found] == [(name, "sm90") for name in names]
     assert atoms(arch="H100", vendor="amd") == atoms(arch="H100", family="mfma") == []
     assert {atom.shape.m for atom in atoms(pattern="xe_?x16x8_*")} == {1, 2, 4, 8}
     assert [atom.name for atom in atoms(pattern="SM80_16x8x32_S32S8S8S32")] == ["SM80_16x8x32_S32S8S8S32"]

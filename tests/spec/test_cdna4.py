@@ -34,7 +34,7 @@ def short_adder(job, group):
 
 def test_every_float_atom_is_assumed_and_says_so():
     found = atoms(arch="MI355X")
-    assert len(found) == 136
+    assert len(found) == 164
     for atom in found:
         assert atom.evidence == ("documented" if atom.types[0] == "s32" else "assumed")
         assert "tf32" not in atom.types

@@ -16,12 +16,12 @@ from mmaengine.spec import catalog
 MY_MMA = (Path(__file__).parents[2] / "examples/my_mma.yaml").read_text()
 
 
-@pytest.mark.parametrize(("arch", "aliases"), [("gfx942", 61), ("gfx950", 61)])
+@pytest.mark.parametrize(("arch", "aliases"), [("gfx942", 75), ("gfx950", 89)])
 def test_every_alias_assembles_as_the_same_instruction(arch, aliases, tmp_path):
     def assembled(spell):
         lines = []
         for atom in atoms(arch=arch):
-            counts = [atom.layout(role).registers for role in "dabc"]
+            counts = [atom.layout(role).registers for role in (*"dab", "index" if atom.sparse_group else "c")]
             operands = ", ".join(f"v[{start}:{start + n - 1}]" for start, n in zip((0, 32, 40, 0), counts, strict=True))
             lines += [f"{spell(atom, alias)} {operands}\n" for alias in atom.aliases]
         (tmp_path / "k.s").write_text("".join(lines))

@@ -63,6 +63,24 @@ gfx942 CDNA3_16x16x16_F32F16F16F32 v_mfma_f32_16x16x16_f16 a[0:3], v[0:1], v[2:3
 gfx1201 RDNA4_16x16x16_S32S8S8S32 llvm.amdgcn.wmma.i32.16x16x16.iu8
 - RDNA3_16x16x16_S32U8S8S32_SATURATE __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(false, a, true, f(b, 1), c, true)
 gfx1201 RDNA4_16x16x16_S32S8U8S32_SATURATE v_wmma_i32_16x16x16_iu8 v[0:7], v[8:9], v[10:11], v[0:7] neg_lo:[1,0,0] clamp
+sm90 SM80_16x8x16_F32F16F16F32_SPARSE mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32
+sm80 SM80_16x8x32_F16F16F16F16_SPARSE llvm.nvvm.mma.sp.ordered.metadata.m16n8k32.row.col.f16.f16
+sm80 SM80_16x8x128_S32S4U4S32_SATURATE_SPARSE IMMA.SP.168128.S4.U4.SAT
+- SM90_64x24x32_F32BF16BF16F32_SPARSE HGMMA.SP.64x24x32.F32.BF16
+- SM120_16x8x128_F32E2M1E2M1F32_NV_SPARSE OMMA.SF.SP.168128.F32.E2M1.E2M1.UE4M3.4X
+- SM90_64x8x32_F32F16F16F32_SPARSE cute::SM90::GMMA::SPARSE::GMMA_64x8x32_F32F16F16_SS<>
+- SM90_64x16x64_S32S8U8S32_SATURATE_SPARSE SM90::GMMA::SPARSE::GMMA_64x16x64_S32S8U8_RS_TN_SATURATE<>
+- SM120_16x8x64_F32E4M3E2M1F32_SPARSE SM120::SPARSE::SM120_SPARSE_16x8x64_TN<float_e4m3_t, float_e2m1_t, float>
+- SM120_16x8x128_F32E2M1E2M1F32_MX_SPARSE SM120_SPARSE_16x8x128_TN_VS<float_e2m1_t, float_e2m1_t, float, float_ue8m0_t, 64>
+gfx942 CDNA3_16x16x32_F32F16F16F32_SPARSE __builtin_amdgcn_smfmac_f32_16x16x32_f16
+gfx950 CDNA4_32x32x64_S32S8S8S32_SPARSE v_smfmac_i32_32x32x64_i8 v[0:15], v[16:19], v[20:27], v28
+- RDNA4_16x16x32_F32F16F16F32_SPARSE_W64 llvm.amdgcn.swmmac.f32.16x16x32.f16.v4f32.v4f16.v8f16.i8
+sm90 SM80_16x8x256_S32U1U1S32_ANDPOPC mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc
+sm80 SM80_16x8x256_S32U1U1S32_XORPOPC BMMA.168256.XOR.POPC
+- SM80_16x8x128_S32U1U1S32_XORPOPC cute::SM80_16x8x128_S32U1U1S32_TN_XORPOPC
+sm75 SM75_WMMA_8x8x128_S32U1U1S32_XORPOPC __bmma_m8n8k128_mma_xor_popc_b1
+- SM90_64x16x256_S32U1U1S32_ANDPOPC BGMMA.64x16x256.AND.POPC
+sm80 SM70_WMMA_16x16x16_F16F16F16F32 __hmma_m16n16k16_mma_f16f32
 """  # noqa: E501
 UNMODELLED = {
     "__builtin_amdgcn_wmma_f32_16x16x32_f16": "gfx1250",
@@ -110,24 +128,6 @@ def test_a_real_instruction_without_an_atom_is_called_real():
         with pytest.raises(UnsupportedError, match=f"{what}.*real instruction"):
             get_atom(code)
     assert "gfx1250" in str(CliRunner().invoke(app, ["list", "v_wmma_f32_16x16x4_f32"]).stderr)
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        "mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32",
-        "HMMA.SP.16816.F32",
-        "wgmma.mma_async.sp.sync.aligned.m64n8k32.f32.f16.f16",
-        "__builtin_amdgcn_smfmac_f32_16x16x32_f16",
-        "cute::SM90::GMMA::SPARSE::GMMA_64x8x32_F32F16F16_SS<>",
-        "mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc",
-    ],
-)
-def test_sparse_and_1_bit_code_never_gives_a_dense_atom(code):
-    try:
-        assert re.search("SPARSE|[UB]1", get_atom(code, "gfx942" if "amd" in code else "sm90").name)
-    except UnsupportedError as error:
-        assert "real instruction" in str(error)  # noqa: PT017
 
 
 @pytest.mark.parametrize("code", ["HMMA.16832.F32", "__builtin_amdgcn_mfma_f32_8x8x8f16", "tcgen05.mma.kind::f17"])

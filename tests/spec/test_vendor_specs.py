@@ -33,6 +33,8 @@ def assert_located(atom, role, lanes, bits):
 def test_layouts_follow_the_vendors_formulas(vendor, formula):
     for atom, role in product(atoms(vendor=vendor), "abcd"):
         assert_located(atom, role, *formula(atom, role))
+        for each in map(atom.with_selector, range(atom.selectors)) if atom.sparse_group and role == "a" else ():
+            assert_located(each, "index", *formula(each, "index"))
 
 
 def test_every_dense_record_of_amds_calculator_is_an_atom(vectors):
@@ -61,7 +63,31 @@ def test_every_dense_record_of_amds_calculator_is_an_atom(vectors):
             )
             a, b, c, d = (element + f"x{length}" * bool(length) for element, length in declared)
             assert record["builtin_signature"].replace("bool, ", "").startswith(f"{d} ({a}, {b}, {c}")
-    assert seen == {atom.name for atom in atoms(vendor="amd") if atom.arch != "gfx950"}  # it has no CDNA4
+    assert seen == {
+        atom.name for atom in atoms(vendor="amd") if atom.arch != "gfx950" and not atom.sparse_group
+    }  # it has no CDNA4
+
+
+def test_every_sparse_record_of_amds_calculator_is_an_atom(vectors):
+    table = json.loads(gzip.decompress((vectors / "amd-public/amd_layouts.json.gz").read_bytes()))
+    seen = 0
+    for record in (record for record in table["instructions"] if record["sparse"]):
+        for atom in atoms(arch=record["arch"], pattern=record["builtin"]):
+            assert (atom.lanes, atom.selectors) == (record["wave"], record["index_sets"])
+            for role in ("a", "b", "d", "index"):
+                key = role if role == "index" else role.upper()
+                known = table["layouts"][record["layouts"][key]]
+                lanes, registers, bits = (np.reshape(known[x], known["shape"])[None] for x in ("lane", "reg", "bit"))
+                bits = 32 * registers + bits
+                if role in ("a", "index"):  # the calculator gives each k the place of its group's two values
+                    lanes, bits = (
+                        lanes[..., ::2],
+                        bits[..., ::2] + np.arange(atom.shape.k // 2) % 2 * known["width"] // 2,
+                    )
+                assert_located(atom, role, lanes, bits)
+                assert atom.layout(role).registers == record["regs"][key]
+            seen += 1
+    assert seen == sum(atom.arch != "gfx950" for atom in atoms(vendor="amd", pattern="*_SPARSE*"))
 
 
 def khronos_signatures(n):

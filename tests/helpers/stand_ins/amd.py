@@ -34,6 +34,18 @@ static C scaled_mfma(A a, A b, C c, int, int, int byte_a, int scale_a, int byte_
   struct { A codes; int scale; } with_a = {a, scale_a >> 8 * byte_a}, with_b = {b, scale_b >> 8 * byte_b};
   return instruction(with_a, with_b, c);
 }
+// So does the index, after A. The stand-in takes its set 0.
+template <class A, class B, class C> static C swmmac(A a, B b, C c, unsigned index) {
+  struct { A codes; char gap[32 - sizeof(A)]; unsigned index; } with_index = {a, {}, index};
+  return instruction(with_index, b, c);
+}
+template <class A, class B, class C> static C integer_swmmac(bool, A a, bool, B b, C c, unsigned index, bool) {
+  return swmmac(a, b, c, index);
+}
+// A set has two bits for each of A's values.
+template <int value_bytes, class A, class B, class C> static C smfmac(A a, B b, C c, unsigned index, int, int set) {
+  return swmmac(a, b, c, index >> set * 2 * sizeof a / value_bytes);
+}
 #define __builtin_amdgcn_workitem_id_x() mma_host::thread
 #define __builtin_amdgcn_workgroup_id_x() mma_host::group
 #define __builtin_amdgcn_fence(...)
@@ -55,6 +67,10 @@ def _as_struct(typedef):
 
 
 def _stand_in_for(builtin):
+    if "smfmac" in builtin:
+        return f"smfmac<{2 if builtin.endswith('f16') else 1}>"
+    if "swmmac" in builtin:
+        return "integer_swmmac" if "_iu" in builtin else "swmmac"
     return "integer_wmma" if "_iu" in builtin else "scaled_mfma" if "_scale_" in builtin else "instruction"
 
 
@@ -63,7 +79,7 @@ def compile_for_host(sources):
     if new := [source for source in dict.fromkeys(sources) if source not in _compiled]:
         text, entries = joined(new), [f"kernel_{index}" for index in range(len(new))]
         text = re.sub(r"typedef (\w+) (\w+) __attribute__\(\(ext_vector_type\((\d)\)\)\)", _as_struct, text)
-        builtins = sorted(set(re.findall(r"__builtin_amdgcn_(?:mfma|wmma)_\w+", text)))
+        builtins = sorted(set(re.findall(r"__builtin_amdgcn_s?(?:mfma|wmma)c?_\w+", text)))
         defines = [f"-D{name}={_stand_in_for(name)}" for name in builtins]
         library = HostLibrary(BUILTINS + text, entries, ["-O0", *defines])
         _compiled.update({source: partial(library.launch, entry) for source, entry in zip(new, entries, strict=True)})
@@ -76,16 +92,23 @@ def execute(atom, tag, inputs):
     sources = {role: operands[:, :, index] for index, role in enumerate("abc")}
     if atom.scale_block:
         sources |= {f"scale_{role}": sources[role][..., 32:] for role in "ab"}
+    if atom.sparse_group:
+        sources["index"] = sources["a"][..., 32:]
     for role, source in sources.items():
-        (lanes, bits), fmt = placements.amd(atom, role), atom.operands[role].format
+        (lanes, bits), fmt = placements.amd(atom.with_selector(0), role), atom.operands[role].format
         words = source.view(fmt.code_dtype)
         word, shift = np.divmod(bits, 8 * words.itemsize)
         held = words[:, lanes, word]
         if fmt.bits == 6:  # it may go on in the next byte
             held = held | words[:, lanes, word + 1].astype(np.uint16) << 8
-        copies = ((held >> shift.astype(held.dtype)) & (1 << fmt.bits) - 1).astype(words.dtype)
+        copies = ((held >> shift.astype(held.dtype)) & (3 if role == "index" else (1 << fmt.bits) - 1)).astype(
+            words.dtype
+        )
         assert (copies == copies[:, :1]).all(), f"lanes that must repeat {role} disagree"
         codes[role] = copies[:, 0].reshape(-1, *lanes.shape[2:])
+    assert not atom.sparse_group or (codes["index"][..., ::2] < codes["index"][..., 1::2]).all(), (
+        "an index does not rise"
+    )
     d = get_backend("cpu").multiply(Job(atom, **codes))
     lanes, bits = placements.amd(atom, "d")
     result = np.full((len(operands), atom.lanes, OPERAND_BYTES), 0xA5, np.uint8)  # junk in the unused halves

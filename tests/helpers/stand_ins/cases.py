@@ -22,7 +22,7 @@ def assert_like_reference(backend, job):
 
 def ragged_shape(atom):
     """More than one wave's tile each way, and more than one instruction's K, none of them whole."""
-    return atom.shape.m + 1, atom.shape.n + 3, atom.shape.k + 1
+    return atom.shape.m + 1, atom.shape.n + 3, atom.shape.k + (atom.sparse_group or 1)
 
 
 def large_shape(atom):
@@ -45,7 +45,7 @@ def awkward_views(job):
 def packed(job):
     """The registers of a job of whole tiles."""
     atom, registers = job.atom, {}
-    for role in "abc":
+    for role in job.operands.keys() & {*"abc", "index"}:
         codes = getattr(job, role).view(atom.operands[role].format.dtype)
         registers[role] = pack(
             codes.reshape(-1, atom.blocks, *codes.shape[1:]) if atom.blocks > 1 else codes, atom, role

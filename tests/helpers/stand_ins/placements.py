@@ -8,7 +8,8 @@ import numpy as np
 
 def _grid(atom, role):
     m, n, k = atom.shape
-    shapes = {"a": (m, k), "b": (k, n), "scale_a": (m, k // 32), "scale_b": (k // 32, n)}
+    kept = k // 2 if atom.sparse_group else k
+    shapes = {"a": (m, kept), "index": (m, kept), "b": (k, n), "scale_a": (m, k // 32), "scale_b": (k // 32, n)}
     return np.indices((atom.blocks, *shapes.get(role, (m, n))))
 
 
@@ -36,6 +37,10 @@ def _halves(index, extent, share):
 
 def amd(atom, role):
     """AMD's instruction set manuals."""
+    if role == "index":  # two bits for each of the lane's values of A, in one of up to four sets
+        lanes, bits = amd(atom, "a")
+        slots = bits // atom.operands["a"].format.bits
+        return lanes, 2 * slots + atom.selector * 2 * (slots.max() + 1)
     block, row, column = _grid(atom, role)
     width, (m, n, k), wave = atom.operands[role].format.bits, atom.shape, atom.lanes
     arch = atom.implementation.architecture.like or atom.arch
@@ -44,16 +49,17 @@ def amd(atom, role):
         return _table(line + m * group, 0 * line)
     if role in "ab":
         line, depth = (row, column) if role == "a" else (column, row)
-        share = atom.blocks * m * k // wave
+        k = depth.max() + 1
+        share, run = atom.blocks * m * k // wave, 8 if atom.sparse_group and role == "b" else 4
         if arch == "gfx1100":
             return _table(line, depth * width, copies=range(0, wave, 16))
-        if (share, width) == (32, 8):  # f8f6f4's bytes come in two runs of 16
+        if share * width == 256 and arch == "gfx950":  # eight registers hold two runs
             half, within = np.divmod(depth, k // 2)
-            group, slot = within // 16, 16 * half + within % 16
+            group, slot = within // (share // 2), share // 2 * half + within % (share // 2)
         elif arch != "gfx1201":
             group, slot = block + atom.blocks * (depth // share), depth % share
         elif width == 16:
-            group, slot = depth // 4 % (wave // 16), depth % 4 + depth // (wave // 4) * 4
+            group, slot = depth // run % (wave // 16), depth % run + depth // (wave // 16 * run) * run
         else:
             group, slot = _halves(depth, k, max(share, 32 // width))
         return _table(line + m * group, slot * width)

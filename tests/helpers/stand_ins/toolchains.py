@@ -56,6 +56,6 @@ def joined(sources):
     """Many kernels as one text, which compiles far sooner. They are renamed kernel_0, kernel_1 and so on."""
     renamed = []
     for index, source in enumerate(sources):
-        own = r"\bmma_(?=(?:[abcd]|scale_[ab]|[MNK]|BLOCKS|mma)(?:\b|_))|(?<=MMA_HAS_)"
+        own = r"\bmma_(?=(?:[abcd]|scale_[ab]|index|[MNK]|BLOCKS|mma)(?:\b|_))|(?<=MMA_HAS_)"
         renamed.append(re.sub(own, f"atom{index}_", source).replace(ENTRY, f"kernel_{index}"))
     return "#undef DEPTH\n#undef NEXT_STAGE\n".join(renamed)

@@ -27,7 +27,7 @@ def assembly(
         operand = operands[name]
         variables = _variables(operand) if isinstance(operand, Fragment) else [operand]
         numbers = ", ".join(f"%{len(outputs) + len(inputs) + i}" for i in range(len(variables)))
-        is_vector = isinstance(operand, Fragment) and operand.residence != "shared"
+        is_vector = isinstance(operand, Fragment) and operand.residence != "shared" and name != "index"
         spelled[name] = f"{{{numbers}}}" if is_vector else numbers
         side, prefix = (outputs, mode) if name == writes else (inputs, "")
         side += [f'"{prefix}{constraint}"({expression})' for constraint, expression in variables]
