@@ -23,7 +23,8 @@ INTRODUCTION = """\
 `mmaengine show ATOM` gives one atom's arithmetic and the source of its evidence.
 
 A name reads `PREFIX_MxNxK_DABC`: the shape, then the types of D, A, B and C. It may end in `_SATURATE`, a number of
-blocks (`_4B`), a wave size (`_W64`) or a block scaling (`_MX`, `_MX16`, `_NV`).
+blocks (`_4B`), a wave size (`_W64`), a block scaling (`_MX`, `_MX16`, `_NV`), or the marks of
+[sparse and 1-bit atoms](sparse.md).
 Vendors' mnemonics, builtins and CuTe's types [work as names too](cards.md#instructions).
 """
 ARCHITECTURES = """\
@@ -69,24 +70,25 @@ def evidence(entries: list[Entry]) -> str:
 
 def vendor_table(vendor: str) -> str:
     """One row for the atoms of a family that have the same kind of operand and the same evidence."""
-    groups: dict[tuple[str, str, str], list[Entry]] = {}
+    groups: dict[tuple[str, ...], list[Entry]] = {}
     for entry in catalog.entries(vendor=vendor):
         fmt = catalog.get_format(entry.types[1])
         kind = "integer" if entry.types[0] == "s32" else "narrow" if fmt.bits <= 8 else str(fmt.bits)
-        groups.setdefault((entry.family, kind + "scaled" * bool(entry.scale_block), evidence([entry])), []).append(
-            entry
-        )
+        kind = "bits" if fmt.bits == 1 else kind
+        form = (" with block scales" if entry.scale_block else "") + (", sparse" if entry.sparse_group else "")
+        groups.setdefault((entry.family, kind, form, evidence([entry])), []).append(entry)
     rows = [
         (
             f"`{family}`",
-            listed(name for entry in entries for name in entry.types[1:3])
-            + " with block scales" * kind.endswith("scaled"),
+            listed(name for entry in entries for name in entry.types[1:3]) + form,
             listed(entry.types[0] for entry in entries),
             shapes(entries),
             len(entries),
             grades + "; model only" * (not entries[0].has_binding),
         )
-        for (family, kind, grades), entries in groups.items()
+        for (family, _, form, grades), entries in sorted(
+            groups.items(), key=lambda pair: (pair[0][0], pair[0][1] == "bits")
+        )
     ]
     return table(["Family", "A and B", "D", "Shapes", "Atoms", "Evidence"], rows)
 

@@ -68,7 +68,7 @@ shared:
      C: {lane: 16:n 2:8m 2:4m, slot: 4:m}}
   # The builtins take set 0, and the compiler turns a shift into the instruction's index_key.
   call: &call
-  - {CALL: "__builtin_amdgcn_swmmac_${out}_16x16x${K}_${in}_w$W", SET: "$index >> $selector * 32 / $SETS"}
+  - {CALL: "__builtin_amdgcn_swmmac_${out}_16x16x${K}_${in}_w$W", SET: "(unsigned)$index >> $selector * 32 / $SETS"}
   swmmac: &swmmac
     name: RDNA4_16x16x${K}_$CD$TA$TB${CD}_SPARSE$WAVE
     family: rdna_wmma
@@ -77,7 +77,7 @@ shared:
     a: {type: $ta, carrier: $carrier, layout: {lane: 16:m $A, slot: $A_SLOT}}
     b: {type: $tb, carrier: $carrier, layout: {lane: 16:n $B, slot: $B_SLOT}}
     c: {type: $cd, carrier: $cd_carrier, layout: $C}
-    sparse: {group: 4, carrier: uint, index: {lane: 16:m $A, slot: $A_SLOT $SETS:select}}
+    sparse: {group: 4, carrier: int, index: {lane: 16:m $A, slot: $A_SLOT $SETS:select}}
     arithmetic: {gfx1201: $model}
     evidence: {gfx1201: $grade}
     note: >-

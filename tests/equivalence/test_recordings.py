@@ -22,7 +22,7 @@ SHIPPED = sorted(H100.parent.glob("*.npz"))
 
 
 def kinds_of(some_atoms):
-    return {(atom.family, atom.arithmetic) for atom in some_atoms}
+    return {(atom.family, atom.arithmetic, atom.sparse_group) for atom in some_atoms}
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
@@ -33,9 +33,9 @@ def test_shipped_recordings_equal_the_models(path):
 
 
 def test_the_h100_recording_covers_all_that_is_called_measured():
-    header = read_recording(H100).header
-    recorded = kinds_of(get_atom(case.atom, header.arch) for case in header.cases)
-    assert "H100" in header.device
+    headers = [read_recording(path).header for path in SHIPPED if path.name.startswith("h100")]
+    recorded = kinds_of(get_atom(case.atom, header.arch) for header in headers for case in header.cases)
+    assert all("H100" in header.device for header in headers)
     assert kinds_of(atom for atom in atoms(arch="sm90") if atom.evidence == "measured") <= recorded
 
 
