@@ -38,7 +38,9 @@ def compress(a: Any, atom: str | Atom | None = None, *, group: int | None = None
         groups = held.codes.reshape(*shape[:-1], shape[-1] // group, group)
         present_bits = (groups & _significant_bits(held.dtype) != 0).view(_BYTES)
         patterns: Array = sum(present_bits[..., place] << place for place in range(group))
-        places = held.memory.upload(_places_by_pattern(group)).take(patterns, axis=0)
+        places = (
+            held.memory.upload(group_words(_places_by_pattern(group), group)).take(patterns[..., None]).view(_BYTES)
+        )
         if places.size and places.max() >= group:
             at = np.unravel_index(int(places[..., 0].argmax()), patterns.shape)
             values = held.memory.download(groups[at]).view(held.dtype)
@@ -48,8 +50,10 @@ def compress(a: Any, atom: str | Atom | None = None, *, group: int | None = None
                 f"{_RULES[group]}, and the rest must be zeros.{hint}"
             )
         halved = (*shape[:-1], shape[-1] // 2)
-        kept = xp.take_along_axis(groups, places, axis=-1).reshape(halved)
-        return present(held._replace(codes=kept), home), present(
+        kept = xp.zeros(places.shape, groups.dtype)
+        for at, place in _moves(group):
+            kept[..., at] |= groups[..., place] * (places[..., at] == place)
+        return present(held._replace(codes=kept.reshape(halved)), home), present(
             Held(places.reshape(halved), _BYTES, held.memory), home
         )
 
@@ -66,9 +70,8 @@ def decompress(kept: Any, index: Any, atom: str | Atom | None = None, *, group: 
         places_in = as_index(places, group).to(memory).codes.reshape(*grouped, group // 2)
         values = held.to(memory).codes.reshape(places_in.shape)
         whole = memory.xp.zeros((*grouped, group), values.dtype)
-        for place in range(group):
-            for at in range(group // 2):
-                whole[..., place] |= values[..., at] * (places_in[..., at] == place)
+        for at, place in _moves(group):
+            whole[..., place] |= values[..., at] * (places_in[..., at] == place)
         return present(Held(whole.reshape(*shape[:-1], 2 * shape[-1]), held.dtype, memory), home)
 
 
@@ -129,6 +132,11 @@ def _places_by_pattern(group: int) -> Array:
         fits = np.arange(len(table)) & ~sum(1 << int(place) for place in places) == 0
         table[fits & (table[:, 0] == 255)] = places
     return table
+
+
+def _moves(group: int) -> set[tuple[int, int]]:
+    """Each kept value's number in its group, with each place that it may have. Masks are quicker than gathers."""
+    return {move for places in legal_places(group).tolist() for move in enumerate(places)}
 
 
 def _place(name: str, at: Any, width: int) -> str:

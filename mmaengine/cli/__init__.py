@@ -1,5 +1,7 @@
 """The command line. A command's module is imported only when it runs."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -65,4 +67,7 @@ def _options(
 
 
 def main() -> None:
+    # Modules and the catalogue are many small objects that live to the end, and searching them for cycles is slow.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     app(prog_name="mmaengine")
