@@ -101,6 +101,8 @@ def _side(own: dict[str, Any], given: dict[str, Any], shared: dict[str, Any]) ->
         raise ArgumentError(f"A side has no setting {key!r}.{suggest(str(key), _KEYS)} Known: {', '.join(_KEYS)}.")
     keywords = shared | ({"type": None} if "atom" in own else {}) | own
     schedule = Schedule.of(keywords["schedule"], {name: own[name] for name in own.keys() & OPTIONS})
+    if given.get("index") is not None and not own.keys() & {"arch", "atom"}:
+        raise ArgumentError('Only GPUs have sparse instructions. Name an architecture or an atom, or "exact".')
     type, schedule = unwrap(given, keywords["type"], schedule)
     atom = get_atom(own["atom"], own.get("arch")) if "atom" in own else None
     kernel = _plan(given | {"c": None}, type, schedule, atom and atom.on(atom.arch), None if atom else own.get("arch"))

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ..errors import UnsupportedError
-from ..isa import Atom
+from ..isa import ROLES, Atom
 from ..support import ceil_div, round_up, slices
 from .memory import Array
 from .schedule import Schedule
@@ -47,17 +47,20 @@ def order_of(schedule: Schedule, atom: Atom, k: int) -> Order:
         ks = (np.arange(0, k, group)[:, None] + schedule.k_order).ravel()
         ks[ks >= k] = PADDING
     order = _cut(schedule, atom, ks)
-    if atom.sparse_group and not all(is_contiguous(run) and run[0] % atom.sparse_group == 0 for run in runs_of(order)):
-        raise UnsupportedError(
-            f"A sparse atom takes K in order and in whole groups of {atom.sparse_group}, so drop k_order, "
-            "leftover_first and stripes, and end each part at a multiple of that."
-        )
+    if (group := atom.sparse_group) and k:
+        in_groups = all(is_contiguous(run) and run[0] % group == 0 for run in runs_of(order))
+        if not in_groups or min(atom.scale_block or k, k) % group:
+            raise UnsupportedError(
+                f"A sparse atom takes K in order and in whole groups of {group}, so drop k_order, leftover_first and "
+                "stripes, and end each part and each block of scales at a multiple of that."
+            )
     if atom.scale_block and (not atom.scales_in_kernel or atom.scale_block < k):
         if not all(map(is_contiguous, runs_of(order))):
             raise UnsupportedError("Block scales need K in order, so drop k_order, leftover_first and stripes.")
         if atom.scales_in_kernel:
             return _at_scale_blocks(order, atom.scale_block)
         whole = getattr((atom.instruction or atom).arithmetic.model, "exact_block", None) or 1
+        whole *= ROLES["a"].k_per_element(atom)
         if any(run[0] % whole for run in runs_of(order)):
             raise UnsupportedError(
                 f"{atom.name} sums each {whole} k as one, so a part must start at a multiple of that."

@@ -249,7 +249,7 @@ def get_atom(name: str | Atom, arch: ArchLike | None = None) -> Atom:
 def _resolve(library: Library, name: str, arch: str | None) -> Atom:
     """CuTe's `_SS` in an alias says that A, like B, is in shared memory. `_SEL1` picks a sparsity selector."""
     key = name_key(name)
-    if (selected := re.fullmatch(r"(.+)_sel([0-9]{1,3})", key)) and not _named_or_aliased(library, name):
+    if (selected := re.fullmatch(r"(.+?)(?<!_sel[0-9])_sel([0-9])", key)) and not _named_or_aliased(library, name):
         return _resolve(library, selected[1], arch).with_selector(int(selected[2]))
     atom = _find(library, name, arch)
     a, b = (atom.operands[role].layout for role in "ab")

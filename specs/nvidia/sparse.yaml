@@ -60,7 +60,7 @@ shared:
   floats: &floats
     <<: *sync
     evidence: {sm80: assumed, sm86: assumed, sm89: assumed, sm100: assumed, sm120: assumed}
-    note: &rule That it is the dense instruction of half its K is measured on our H100, and assumed of other chips.
+    note: &rule On our H100, a sparse instruction is the dense one of half its K. That is assumed of other chips.
   narrow: &narrow
     <<: *sync
     a: {type: $ta, layout: {<<: *a8, slot_bits: 8, offset_bits: $a_offset}}

@@ -111,6 +111,7 @@ def test_calls_that_mix_sparse_and_dense_say_so():
         ({"a": kept, "index": index * 1.0, "atom": F16}, OperandTypeError, "expected integers"),
         ({"a": kept, "index": index, "atom": F16, "stripes": 2, "stripe_length": 2}, UnsupportedError, "whole groups"),
         ({"a": kept, "index": index, "atom": F16, "split_every": 6}, UnsupportedError, "whole groups"),
+        ({"a": kept, "index": index, "atom": F16, "scale_a": np.ones((16, 16))}, UnsupportedError, "whole groups"),
     ]:
         with pytest.raises(error, match=words):
             gemm(b=b, **arguments)
