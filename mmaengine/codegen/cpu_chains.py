@@ -13,7 +13,7 @@ from ..numerics import Rounding, Values, bits_of, multiply_add
 from ..numerics.primitives import add_exponents
 from ..numerics.rounding import binade, reciprocal
 from .cpu_terms import StoredTerms
-from .llvm import across_lanes, lane_numbers, ones_in, regrouped, shuffled, splat
+from .llvm import ones_in, regrouped, shuffled, splat
 from .llvm_function import Variable
 from .trace import as_value
 
@@ -47,9 +47,8 @@ class ChainedTerms(StoredTerms):
         self.a_values.store(at, np.where(value == 0, value, (bits_of(value) | 1).view(value.dtype)))
         lowered = np.maximum(term.exponent - 1, -128).astype(np.int8)  # so that a sum's top bit, flipped, biases it
         self.a_exponents.store(at, regrouped(lowered, np.uint16).astype(np.int32) * 0x10001)
-        bit = np.int32(1 << count - 1) >> lane_numbers(count)
-        signs: Values = np.where(term.value < 0, bit, 0) | np.where(term.value > 0, bit << CHAIN, 0)
-        self.a_exponents.store(at + count // 2, across_lanes(signs, "or"))
+        negative, positive = (regrouped(x, f"u{count // 8}").astype(np.int32) for x in (term.value < 0, term.value > 0))
+        self.a_exponents.store(at + count // 2, (negative | positive << CHAIN) << CHAIN - count)
 
     def put_b(self, depth: Values, row: Callable[[Values], Term]) -> None:
         f, width = self.f, self.width
@@ -60,15 +59,16 @@ class ChainedTerms(StoredTerms):
                 terms = row(k), row(k + 1)
                 for place, (value, exponent) in enumerate(terms):
                     self.b_values.store((k + place) * width, shuffled(value, value, order))
-                    negative.set(negative.get() << 1 | (bits_of(value) >> 16).astype(np.uint16) >> 15)
-                    zero.set(zero.get() << 1 | (exponent + 126).view(np.uint16) >> 15)
+                    negative.set(negative.get() >> 1 | (bits_of(value) >> 16).astype(np.uint16) & 0x8000)
+                    zero.set(zero.get() >> 1 | (exponent + 126).view(np.uint16) & 0x8000)
                 pairs = terms[0].exponent & 0xFF | terms[1].exponent << 8
                 pairs = shuffled(pairs, pairs, np.arange(width).reshape(2, -1).T.ravel())  # two columns a word
                 self.b_exponents.store((first + k) * width, regrouped(pairs, np.int8))
             signs = _interleaved(~negative.get() & ~zero.get(), negative.get() & ~zero.get(), range(width))
             self.b_exponents.store((2 * first + self.length) * width, regrouped(signs, np.int8))
 
-    def step(self, a_at: Values, k: Values, b: list[Term]) -> tuple["ChainedLanes", list[Term], list[Term]]:
+    def lanes(self, a_at: Values, k: Values, a: list[Term], b: list[Term]) -> "ChainedLanes":
+        """For the step with these terms, which start there in A and at that row of B."""
         width, length, sums, negatives = self.width, self.length, [], []
 
         def b_bytes(row: int, count: int) -> Values:
@@ -82,9 +82,8 @@ class ChainedTerms(StoredTerms):
             negatives.append(ones_in(signs & self.a_exponents.load(a_at + (first + length // 2))))
         top = reduce(np.maximum, sums)
         top = regrouped(np.maximum(top, regrouped(regrouped(top, np.uint16) << 8, np.int8)), np.uint16)
-        a = super().step(a_at, k, b)[1]
         factors = [(x.value, y.value) for x, y in zip(a, b, strict=True)]
-        return ChainedLanes(factors, (top >> 1 & 0x7F80) ^ 0x4000, negatives, width), a, b
+        return ChainedLanes(factors, (top >> 1 & 0x7F80) ^ 0x4000, negatives, width)
 
 
 class ChainedLanes(NarrowLanes):

@@ -105,7 +105,7 @@ class GemmKernel(GridKernel):
             self.b.from_corner(entry, 0, left),
             scale_a=self.scales[0].from_corner(entry, top, 0),
             scale_b=self.scales[1].from_corner(entry, 0, left),
-            index=self.index.from_corner(entry, top, 0),
+            index=self.index.from_corner(entry, *((0, left) if product.tile.picked == "a" else (top, 0))),
         )
         with product.each_vector() as (row, column, count):
             at = (entry * self.m + top + row) * self.n + left + column

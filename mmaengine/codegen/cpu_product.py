@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arithmetic import Arithmetic, Term
+from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
 from ..arithmetic.lanes import CHAIN, CHECK_EVERY, ranges_fit
 from ..numerics import Format, Values
 from ..support import round_up
-from .cpu_chains import ChainedTerms
-from .cpu_sources import LINE_BYTES, Panel, PlainReader, Reader, Source, Strided
+from .cpu_chains import ChainedLanes, ChainedTerms
+from .cpu_sources import Panel, PlainReader, Reader, Source, Strided
 from .cpu_terms import StoredTerms
 from .llvm import across_lanes, lane_numbers, quotient, rows_of, splat
 from .llvm_function import Function, Variable
@@ -27,8 +27,10 @@ _MAX_DEPTH = 128
 _MAX_WIDTH = 64
 _CHECKED_BY = CHECK_EVERY // 2  # sums are checked where a panel reaches a multiple of this
 _PANEL_BYTES = 1 << 14  # so much of B's values stays in the first-level cache
-_A_TERMS = (MAX_ROWS + 8) * (_MAX_DEPTH + 16)
-_BYTES_AHEAD = 256  # along each row or column of a thin product's B
+_A_TERMS = (MAX_ROWS + 8) * (2 * _MAX_DEPTH + 16)
+
+Factors = Callable[[Values, Values], tuple[list[Term], list[Term]]]  # of a tile's rows, for the period at a k
+Prefetch = Callable[[Values], None]
 
 
 class Tile(NamedTuple):
@@ -40,6 +42,7 @@ class Tile(NamedTuple):
     thin: bool = False  # for so few rows that reading B is most of the work
     direct: bool = False  # for so few that B's terms go straight to the steps, if decoding them is quick
     chained: bool = False  # on ChainedLanes
+    picked: str = ""  # of a sparse product, the factor that is whole; the index is shaped like the other
 
 
 def _sections(arithmetic: Arithmetic) -> list[int]:
@@ -70,17 +73,17 @@ class BlockProduct:
         self.f, self.arithmetic, self.narrow, self.tile, self.sparse_group = f, arithmetic, narrow, tile, sparse_group
         f.has_masks = tile.vector_bytes == 64
         starts = np.cumsum([0, *_sections(arithmetic)[:-1]]).tolist()
-        *terms, codes, picks, sums = (scratch + start for start in starts)
+        *terms, codes, self._index, sums = (scratch + start for start in starts)
         self._terms = (ChainedTerms if tile.chained else StoredTerms)(f, arithmetic, narrow, tile.width, terms)
-        self._codes, self._picks = f.buffer(codes, arithmetic.b.code_dtype), f.buffer(picks, np.int32)
+        self._codes = f.buffer(codes, arithmetic.b.code_dtype)
         self.accumulators = f.buffer(sums, arithmetic.accumulator_dtype)
-        self._spread = 2 if sparse_group else 1  # B's rows for each of A's terms
+        # Each factor's elements for one product.
+        self._a_spread, self._b_spread = (2 if tile.picked == factor else 1 for factor in "ab")
         self._is_direct = tile.direct and self._is_plain(arithmetic.b)
-        fitting = _PANEL_BYTES // (self._spread * tile.width * self._terms.b_values.dtype.itemsize)
+        fitting = _PANEL_BYTES // (tile.width * self._terms.b_values.dtype.itemsize)
+        most = _MAX_DEPTH if self._is_direct else min(fitting, _MAX_DEPTH)
         whole = math.lcm(arithmetic.period, arithmetic.scale_block or 1, sparse_group // 2 or 1)
-        self._depth = (
-            max((_MAX_DEPTH // self._spread if self._is_direct else min(fitting, _MAX_DEPTH)) // whole, 1) * whole
-        )
+        self._depth = max(most // self._b_spread // whole, 1) * whole
 
     def begin(self, rows: Any, columns: Any) -> None:
         """Take on a block of this size, which is fine so far."""
@@ -123,14 +126,15 @@ class BlockProduct:
         """
         f, arithmetic, width, fine = self.f, self.arithmetic, self.tile.width, self.fine
         self._a, self._b, self._others = a, b, others
-        self._k = f.now(quotient(as_value(k, np.int64), self._spread))  # from here on, k counts A's terms
+        self._k = f.now(quotient(as_value(k, np.int64), 2 if self.sparse_group else 1))  # k now counts products
         padded = f.now(pieces_of(self._k, arithmetic.k) * arithmetic.k)
         run: Any = self._depth  # of A, decoded at once
         span = self.columns  # that takes a whole run before the next columns do
         if self.tile.thin:
-            run = f.now(quotient(quotient(as_value(_A_TERMS, np.int64), self.tiled_rows) - 16, run) * run)
+            room = quotient(as_value(_A_TERMS, np.int64), self.tiled_rows) - 16
+            run = f.now(quotient(room, run * self._a_spread) * run)
             span = f.now(np.where(b.lies_by_columns(), width, span)) if isinstance(b, Strided) else span
-        self._row_length = run + 16 if self.tile.thin else round_up(run, 16)
+        self._row_length = run * self._a_spread + 16 if self.tile.thin else round_up(run * self._a_spread, 16)
         with f.rounding_toward_zero(self.narrow and arithmetic.model.only_truncates()), f.loop(0, padded, run) as start:
             stop = f.now(np.where(fine.get(), np.minimum(start + run, padded), start))
             a_range = self._decode_a(start, stop - start)
@@ -161,28 +165,33 @@ class BlockProduct:
     def _reader(self, fmt: Format, width: int) -> Reader:
         return (PlainReader if self._is_plain(fmt) else Reader)(self.f, self.arithmetic, self.narrow, fmt, width)
 
-    def _decode_a(self, first: Values, depth: Values) -> tuple[Values, Values]:
-        f, arithmetic = self.f, self.arithmetic
+    def _decode_a(self, start: Values, products: Values) -> tuple[Values, Values]:
+        f, arithmetic, spread = self.f, self.arithmetic, self._a_spread
         width = min(arithmetic.period, CHAIN) if self.tile.chained else math.gcd(16, arithmetic.scale_block or 0)
-        reader = self._reader(arithmetic.a, width)
-        with f.loop(0, self.tiled_rows) as row, f.loop(0, depth, width) as k:
-            count, scale = f.now(np.where(row < self.rows, self._k - first - k, 0)), None
-            if arithmetic.scale:
-                block = quotient(first + k, arithmetic.scale_block)
+        reader, first = self._reader(arithmetic.a, width), f.now(start * spread)
+        with f.loop(0, self.tiled_rows) as row, f.loop(0, products * spread, width) as k:
+            count, scale = f.now(np.where(row < self.rows, self._k * spread - first - k, 0)), None
+            if arithmetic.scale and arithmetic.scale_block:
+                block = quotient(first + k, arithmetic.scale_block * spread)
                 scale = across_lanes(self._others["scale_a"].vector(row, block, count, 1, arithmetic.scale.one), "or")
             at = row * self._row_length + k
             self._terms.put_a(at, reader.term(self._a.vector(row, first + k, count, width), scale), width)
-            if self.sparse_group:  # B's row, counted from the run's first
+            if self.tile.picked == "b":  # its row, counted from the run's first
                 groups = (k.astype(np.int32) + lane_numbers(width)) & -(self.sparse_group // 2)
-                self._picks.store(at, 2 * groups + self._others["index"].vector(row, first + k, count, width))
+                places = self._others["index"].vector(row, first + k, count, width) & (self.sparse_group - 1)
+                f.buffer(self._index, np.int32).store(at, 2 * groups + places)
         return reader.ends()
 
     def _add_panel(self, first: Values, depth: Values, column: Values, in_a: Values, a_range: Any) -> None:
-        """The products from k = `first`, which lies at `in_a` in A's terms."""
-        f, arithmetic, width, spread = self.f, self.arithmetic, self.tile.width, self._spread
-        present = (self._k - first) * spread, self.columns - column
-        reader, prefetch = self._reader(arithmetic.b, width), self._prefetcher(first * spread, column)
-        panel = Panel(self._codes, width, self._b, (first * spread, column), present, f.now(depth * spread))
+        """The products from k = `first`, which is `in_a` into the run of A's terms."""
+        f, arithmetic, width, spread = self.f, self.arithmetic, self.tile.width, self._b_spread
+        sources = [(self._b, self._codes)]
+        if self.tile.picked == "a":
+            sources.append((self._others["index"], f.buffer(self._index, np.uint8)))
+        corner, extents = (first * spread, column), (self._k * spread, self.columns)
+        panels = [Panel(copy, width, source, corner, extents, f.now(depth * spread)) for source, copy in sources]
+        prefetchers = [panel.prefetcher(self._depth * spread) for panel in panels if self.tile.thin]
+        reader = self._reader(arithmetic.b, width)
 
         def decoded(k: Values) -> Term:
             scale = None
@@ -190,11 +199,27 @@ class BlockProduct:
                 block = quotient(first * spread + k, arithmetic.scale_block * spread)
                 count = np.where(block * arithmetic.scale_block < self._k, self.columns - column, 0)
                 scale = self._others["scale_b"].vector(block, column, count, width, arithmetic.scale.one)
-            return reader.term(panel.row(k), scale)
+            return reader.term(panels[0].row(k), scale)
 
-        def in_registers(k: Values) -> Term:
+        def b_row(k: Values) -> Term:
+            if not self._is_direct:
+                return self._terms.b_row(k)
             value, exponent = decoded(k)
             return Term(value, exponent.astype(self._terms.exponents))
+
+        def factors(rows: Values, k: Values) -> tuple[list[Term], list[Term]]:
+            """For one period."""
+            line, ks = rows * self._row_length, [k + at for at in range(arithmetic.period)]
+            if self.tile.picked == "a":
+                return self._picked_a(line + 2 * (in_a + k), [*map(panels[1].row, ks)]), [*map(b_row, ks)]
+            a = [self._terms.a_term(line + in_a + at) for at in ks]
+            if self.tile.picked == "b":
+                ks = [f.buffer(self._index, np.int32).load(line + in_a + at).astype(np.int64) - 2 * in_a for at in ks]
+            return a, [*map(b_row, ks)]
+
+        def prefetch(k: Values) -> None:
+            for each in prefetchers:
+                each(k * spread, arithmetic.period * spread)
 
         def check() -> None:
             if self.narrow and arithmetic.model.windowed:
@@ -203,88 +228,51 @@ class BlockProduct:
         if not self._is_direct:
             self._terms.put_b(depth * spread, decoded)
             check()  # before the steps: subnormals would make them very slow
-        if self.tile.chained:
-            with f.when(self.fine.get()):
-                self._fold_chains(column, depth, in_a, prefetch)
-            return
-        with f.when(self.fine.get()), f.loop(0, self.rows, self.tile.rows) as row:
-            rows = row + rows_of(range(self.tile.rows))
-            self._fold_tile(rows, column, depth, in_a, in_registers if self._is_direct else self._terms.b_row, prefetch)
+        with f.when(self.fine.get()):
+            (self._fold_chains if self.tile.chained else self._fold_tiles)(column, depth, in_a, factors, prefetch)
         if self._is_direct:
             check()
 
-    def _prefetcher(self, first: Values, column: Values) -> Callable[[Values], None]:
-        """What asks memory for a later panel, a part at each of this one's rows."""
-        f, b, width = self.f, self._b, self.tile.width
-        if not self.tile.thin or not isinstance(b, Strided):
-            return lambda k: None
-        size, depth = b.codes.dtype.itemsize, self._depth * self._spread
-        ahead, by_columns = _BYTES_AHEAD // size, f.now(b.lies_by_columns())
-        rows = round_up(ahead, depth)
-        down, across = first + rows, column + round_up(ahead, width)
-        k = self._k * self._spread
-        wraps = np.where(by_columns, down >= k, across >= self.columns)
-        target = np.where(
-            by_columns,
-            np.where(wraps, b.address(down - k, column + width), b.address(down, column)),
-            np.where(wraps, b.address(first + depth, across - self.columns), b.address(first, across)),
-        )
-        target = target + (LINE_BYTES - 1)  # the line in which a part starts ends the part before
-        target, stride = f.now(target), f.now(np.where(by_columns, b.column_stride, b.row_stride) * size)
-        parts = max(depth // width, 1)  # of a column, each as long as a row
+    def _picked_a(self, first: Values, index: list[Values]) -> list[Term]:
+        """For each row of the index, the term of its group that each lane wants."""
+        group, picked = self.sparse_group, []
+        terms = [self._terms.a_term(first + at) for at in range(2 * len(index))]
+        for at, places in enumerate(index):
+            term, *others = terms[at // (group // 2) * group :][:group]
+            for place, other in enumerate(others, 1):
+                is_wanted = places == place
+                term = Term(*(np.where(is_wanted, new, old) for new, old in zip(other, term, strict=True)))
+            picked.append(term)
+        return picked
 
-        def offset(k: Any) -> Values:
-            column = quotient(as_value(k, np.int64), parts)
-            return np.where(by_columns, column * stride + (k - column * parts) * (width * size), k * stride)
-
-        def prefetch(k: Values) -> None:
-            start = target + offset(k)
-            for row in range(self.arithmetic.period * self._spread):
-                for line in range(0, width * size, LINE_BYTES):
-                    f.prefetch(start + (offset(row) + line))
-
-        return prefetch
-
-    def _fold_tile(
-        self,
-        rows: Values,
-        column: Values,
-        depth: Values,
-        in_a: Values,
-        b_row: Callable[[Values], Term],
-        prefetch: Callable[[Values], None],
-    ) -> None:
+    def _fold_tiles(self, column: Values, depth: Values, in_a: Values, factors: Factors, prefetch: Prefetch) -> None:
         f, arithmetic = self.f, self.arithmetic
-        place = self._accumulator_at(rows, column)
-        accumulator = Variable(f, self.accumulators.load(place, self.tile.width))
-        with f.loop(0, depth, arithmetic.period) as k:
-            prefetch(k * self._spread)
-            a_at = rows * self._row_length + (in_a + k)
-            ks = [
-                self._picks.load(a_at + at).astype(np.int64) - 2 * in_a if self.sparse_group else k + at
-                for at in range(arithmetic.period)
-            ]
-            lanes, a, b = self._terms.step(a_at, k, [*map(b_row, ks)])
-            accumulator.set(arithmetic.fold(lanes, a, b, accumulator.get()))
-            self._watch(getattr(lanes, "margins", ()))
-        self.accumulators.store(place, accumulator.get())
+        with f.loop(0, self.rows, self.tile.rows) as row:
+            rows = row + rows_of(range(self.tile.rows))
+            place = self._accumulator_at(rows, column)
+            accumulator = Variable(f, self.accumulators.load(place, self.tile.width))
+            with f.loop(0, depth, arithmetic.period) as k:
+                prefetch(k)
+                lanes = NarrowLanes() if self.narrow else Lanes()
+                accumulator.set(arithmetic.fold(lanes, *factors(rows, k), accumulator.get()))
+                self._watch(getattr(lanes, "margins", ()))
+            self.accumulators.store(place, accumulator.get())
 
-    def _fold_chains(self, column: Values, depth: Values, in_a: Values, prefetch: Callable[[Values], None]) -> None:
+    def _fold_chains(self, column: Values, depth: Values, in_a: Values, factors: Factors, prefetch: Prefetch) -> None:
         """A tile's halves take turns. While one's chains use the multipliers, the other's next step is prepared."""
         f, period, half = self.f, self.arithmetic.period, self.tile.rows // 2
+        terms = self._terms
+        assert isinstance(terms, ChainedTerms)
 
-        def step(row: Values, k: Values) -> tuple[Any, Values, Values]:
+        def step(row: Values, k: Values) -> tuple[ChainedLanes, Values, Values]:
             rows = row + rows_of(range(half))
-            place, b = self._accumulator_at(rows, column), [self._terms.b_row(k + at) for at in range(period)]
-            lanes, a, b = self._terms.step(rows * self._row_length + (in_a + k), k, b)
+            place, (a, b) = self._accumulator_at(rows, column), factors(rows, k)
+            lanes = terms.lanes(rows * self._row_length + in_a + k, k, a, b)
             return lanes, place, self.arithmetic.fold(lanes, a, b, self.accumulators.load(place, self.tile.width))
 
         zero = as_value(0, np.int64)
-        at_row, at_k, prepared = (
-            Variable(f, zero),
-            Variable(f, zero),
-            [Variable(f, x) for x in step(zero, zero)[0].early],
-        )
+        at_row, at_k = Variable(f, zero), Variable(f, zero)
+        prepared = [Variable(f, value) for value in step(zero, zero)[0].early]
         with f.loop(0, quotient(self.tiled_rows, half) * depth, period):
             row, k = at_row.get(), at_k.get()
             is_second = row & half != 0

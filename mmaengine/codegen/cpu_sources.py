@@ -1,5 +1,6 @@
 """Where a CPU kernel's operands come from, and how their codes become terms."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -8,12 +9,13 @@ from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
 from ..arithmetic.base import FloatKind, treat_accumulator
 from ..arithmetic.lanes import exponent_range
 from ..numerics import F32, NO_EXPONENT, FloatFormat, Format, Values, decode
-from ..numerics.formats import BUILTIN_FORMATS
-from .llvm import across_lanes, shuffled, splat
+from ..support import round_up
+from .llvm import across_lanes, quotient, shuffled, splat
 from .llvm_function import Buffer, Function, Variable
 from .trace import as_value
 
-LINE_BYTES = 64
+_LINE_BYTES = 64
+_BYTES_AHEAD = 256
 _LANE_BYTES = 16  # within which a processor's shuffles are cheapest
 
 
@@ -48,12 +50,15 @@ class Strided(NamedTuple):
 class Panel:
     """Part of B as `depth` rows of whole vectors, which past B's edges are zero. It is a copy only if it must be."""
 
-    def __init__(self, copy: Buffer, width: int, b: Source, corner: Any, present: Any, depth: Values) -> None:
-        """`corner` and `present` are each a row and a column."""
+    def __init__(self, copy: Buffer, width: int, b: Source, corner: Any, extents: Any, depth: Values) -> None:
+        """`corner` is its row and column in B, and `extents` are B's."""
         self.f = f = copy.function
-        self.copy, self.width = copy, width
-        (top, left), (rows, columns) = corner, (f.now(np.maximum(extent, 0)) for extent in present)
-        rows, columns = f.now(np.minimum(rows, depth)), f.now(np.minimum(columns, width))
+        self.copy, self.width, self.b, self.corner, self.extents = copy, width, b, corner, extents
+        top, left = corner
+        rows, columns = (
+            f.now(np.minimum(np.maximum(extents[0] - top, 0), depth)),
+            f.now(np.minimum(extents[1] - left, width)),
+        )
         is_whole = f.now((rows == depth) & (columns == width))
         self.codes, self.stride, by_rows = copy, as_value(width, np.int64), as_value(True, bool)
         if isinstance(b, Strided):
@@ -70,10 +75,40 @@ class Panel:
     def row(self, k: Values) -> Values:
         return self.codes.load(k * self.stride, self.width)
 
+    def prefetcher(self, depth: int) -> Callable[[Values, int], None]:
+        """What asks memory for a share of a later panel of this depth, given a k and how many rows it stands for.
+
+        Panels follow each other along B's rows, or its columns if it lies by those.
+        """
+        f, b, width, (top, left), (rows, columns) = self.f, self.b, self.width, self.corner, self.extents
+        if not isinstance(b, Strided):
+            return lambda k, count: None
+        size, by_columns = b.codes.dtype.itemsize, f.now(b.lies_by_columns())
+        down, across = top + round_up(_BYTES_AHEAD // size, depth), left + round_up(_BYTES_AHEAD // size, width)
+        target = np.where(
+            by_columns,
+            np.where(down < rows, b.address(down, left), b.address(down - rows, left + width)),
+            np.where(across < columns, b.address(top, across), b.address(top + depth, across - columns)),
+        )
+        target = f.now(target + (_LINE_BYTES - 1))  # the line in which a run starts came with the run before
+        stride, parts = f.now(np.where(by_columns, b.column_stride, b.row_stride) * size), max(depth // width, 1)
+
+        def offset(k: Values) -> Values:
+            column = quotient(k, parts)
+            return np.where(by_columns, column * stride + (k - column * parts) * (width * size), k * stride)
+
+        def prefetch(k: Values, count: int) -> None:
+            start = target + offset(k)
+            for row in range(count):
+                for line in range(0, width * size, _LINE_BYTES):
+                    f.prefetch(start + (offset(as_value(row, np.int64)) + line))
+
+        return prefetch
+
     def _copy_columns(self, b: Strided, rows: Values, columns: Values) -> None:
         """Whole cache lines at a time, since those of one panel may all compete for one set of the cache."""
         f, size = self.f, self.copy.dtype.itemsize
-        length, together = LINE_BYTES // size, _LANE_BYTES // size
+        length, together = _LINE_BYTES // size, _LANE_BYTES // size
         if together > self.width:
             whole_rows = whole_columns = f.now(as_value(0, np.int64))
         else:
@@ -139,29 +174,41 @@ class PlainReader(Reader):
     def takes(arithmetic: Arithmetic, fmt: Format, vector_bytes: int) -> bool:
         if arithmetic.scale or not isinstance(fmt, FloatFormat) or not arithmetic.model.has_plain_terms():
             return False
-        if fmt == BUILTIN_FORMATS["f16"]:
-            return vector_bytes > _LANE_BYTES  # older processors have no instruction to widen it
-        return fmt.signed and fmt.has_infinity and (fmt.min_exponent, fmt.max_exponent) == (F32.min_exponent, 127)
+        if not (fmt.signed and fmt.has_zero) or fmt.specials == "fnuz":
+            return False
+        if fmt.min_exponent == F32.min_exponent:
+            return fmt.has_infinity and fmt.max_exponent == F32.max_exponent
+        fits_f16 = fmt.fraction_bits <= 10 and fmt.max_magnitude >> fmt.fraction_bits < 31 and fmt.exponent_bits <= 5
+        return fits_f16 and fmt.bias <= 15 and vector_bytes > _LANE_BYTES  # older processors cannot widen an f16
 
     def _empty_range(self) -> tuple[Values, Values]:
         return ~as_value(0, self.fmt.code_dtype), as_value(0, self.fmt.code_dtype)
 
     def _exponent(self, size: Values) -> Values:
         fmt, model = self.fmt, self.arithmetic.model
-        exponent = (size >> fmt.fraction_bits).astype(np.int16) - fmt.bias
+        exponent = (size.astype(np.promote_types(size.dtype, np.uint16)) >> fmt.fraction_bits).astype(
+            np.int16
+        ) - fmt.bias
         if fmt.min_exponent == F32.min_exponent:
             return exponent
         assert isinstance(model, FloatKind)
         least = 1 if model.input_subnormals in ("keep", "flush_f32_range") else 1 << fmt.fraction_bits
         return np.where(size < least, -128, np.maximum(exponent, fmt.min_exponent))
 
+    def _value(self, codes: Values, size: Values) -> Values:
+        fmt = self.fmt
+        if fmt.min_exponent == F32.min_exponent:
+            return decode(fmt, codes)
+        sign = (codes >> fmt.bits - 1).astype(np.uint16) << 15
+        half = (size.astype(np.uint16) << 10 - fmt.fraction_bits | sign).view(np.float16)
+        return half.astype(np.float32) * 2.0 ** (15 - fmt.bias)
+
     def term(self, codes: Values, scale: Values = None) -> Term:
         fmt, model = self.fmt, self.arithmetic.model
         assert isinstance(model, FloatKind)
         size = (codes >> fmt.padding_bits) & ((1 << fmt.magnitude_bits) - 1)
         self._include(size - 1, size)  # a zero wraps round, and so is not the lowest
-        value = codes.view(np.float16).astype(np.float32) if fmt.name == "f16" else decode(fmt, codes)
-        value = treat_accumulator(NarrowLanes(), value, fmt, model.input_subnormals)
+        value = treat_accumulator(NarrowLanes(), self._value(codes, size), fmt, model.input_subnormals)
         return Term(value.astype(model.value_dtype(self.arithmetic, True)), self._exponent(size))
 
     def ends(self) -> tuple[Values, Values]:

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
+from ..arithmetic import Arithmetic, Term
 from ..numerics import Values
 from .llvm import splat
 from .llvm_function import Function
-
-Step = tuple[Lanes, list[Term], list[Term]]
 
 
 class StoredTerms:
@@ -44,10 +42,5 @@ class StoredTerms:
     def b_row(self, k: Values) -> Term:
         return Term(self.b_values.load(k * self.width, self.width), self.b_exponents.load(k * self.width, self.width))
 
-    def step(self, a_at: Values, k: Values, b: list[Term]) -> Step:
-        """What `fold` takes for one period, which starts there in A and at that row of B."""
-        a = [
-            Term(self.a_values.load(at), splat(self.a_exponents.load(at), self.width, self.exponents))
-            for at in (a_at + place for place in range(len(b)))
-        ]
-        return NarrowLanes() if self.narrow else Lanes(), a, b
+    def a_term(self, at: Values) -> Term:
+        return Term(self.a_values.load(at), splat(self.a_exponents.load(at), self.width, self.exponents))

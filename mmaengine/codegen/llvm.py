@@ -126,7 +126,7 @@ class Instructions(Printer[Registers]):
                 return Registers(tuple(self.emit(cast.format(name)) for name in names), value.detail)
             case "regroup":
                 (names, width), source = arguments[0], value.arguments[0].dtype
-                count = width * source.itemsize // value.dtype.itemsize
+                count = width * (1 if source.kind == "b" else 8 * source.itemsize) // (8 * value.dtype.itemsize)
                 cast = f"bitcast {type_of(source, width)} {{}} to {type_of(value.dtype, count)}"
                 return Registers(tuple(self.emit(cast.format(name)) for name in names), count)
             case "shuffle":
@@ -245,7 +245,7 @@ def lane_numbers(width: int) -> Value:
 
 
 def regrouped(vector: Values, dtype: Any) -> Values:
-    """The same bits in lanes of another size."""
+    """The same bits in lanes of another size. A truth value is one bit."""
     return Value("regroup", dtype, (vector,))
 
 

@@ -32,6 +32,7 @@ SPARSE = [
     ("SM80_16x8x32_F32BF16BF16F32_SPARSE", "H100"),
     ("SM80_16x8x16_F32TF32TF32F32_SPARSE", "A100"),
     ("SM80_16x8x128_S32S4S4S32_SPARSE", "A100"),
+    ("SM120_16x8x64_F32E4M3E4M3F32_MX_SPARSE", "sm120"),
 ]
 
 
@@ -101,6 +102,13 @@ def test_each_row_of_a_sparse_a_picks_its_own_rows_of_b(name, arch, vector_bytes
     atom = get_atom(name, arch)
     assert_in_either_order(samples.sample(atom, 2, "normal", shape=(22, 61, 296)))
     assert_in_either_order(samples.sample(atom, 60, shape=(18, 31, 40)))
+    assert_in_either_order(samples.sample(atom, 60, shape=(18, 2, 40)))
+
+
+@pytest.mark.parametrize("types", ["64_S32S8S8S32", "64_S32U8S8S32", "128_S32S4S4S32"])
+def test_large_sparse_products_of_integers(types):
+    atom = get_atom(f"SM80_16x8x{types}_SPARSE", "A100")
+    assert_in_either_order(samples.sample(atom, 1, shape=(100, 90, 264)))
 
 
 def test_a_nan_that_no_index_picks_is_left_out():

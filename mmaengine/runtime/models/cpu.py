@@ -25,7 +25,7 @@ _WORTH_A_SHORTCUT = 1 << 21  # in one matrix
 _THIN_ROWS = 16
 _TILE_ROWS = 4
 _COST_OF_A_LANE = {8: 1.4, 16: 1.1, 32: 1.0, 64: 0.95}
-_OPPOSITE = {"a": "b", "b": "a", "c": "c", "scale_a": "scale_b", "scale_b": "scale_a"}
+_OPPOSITE = {"a": "b", "b": "a", "c": "c", "scale_a": "scale_b", "scale_b": "scale_a", "index": "index"}
 
 
 class CpuBackend(Backend):
@@ -52,15 +52,16 @@ class CpuBackend(Backend):
             if (d := multiply_natively(job)) is not None:
                 return d
         if is_better_transposed(job):
-            return np.ascontiguousarray(_multiply(*transposed(job)).swapaxes(1, 2))
-        return _multiply(job.atom.arithmetic, job.operands, job.atom.sparse_group or 0)
+            return np.ascontiguousarray(_multiply(*transposed(job), job.atom.sparse_group or 0, "a").swapaxes(1, 2))
+        return _multiply(job.atom.arithmetic, job.operands, job.atom.sparse_group or 0, "b")
 
 
-def _multiply(arithmetic: Arithmetic, operands: Mapping[str, Array], sparse_group: int = 0) -> Array:
-    (batch, k, n), m = operands["b"].shape, operands["a"].shape[1]
+def _multiply(arithmetic: Arithmetic, operands: Mapping[str, Array], sparse_group: int, whole: str) -> Array:
+    (batch, m, a_k), (_, b_k, n) = operands["a"].shape, operands["b"].shape
+    k, picked = max(a_k, b_k), whole if sparse_group else ""
     d = np.empty((batch, m, n), arithmetic.d.code_dtype)
     arrays = [id(operands.get(role, native.ZEROS)) for role in GemmKernel.ROLES]
-    run_grid(GemmKernel, (sparse_group,), arithmetic, (batch, m, n, k), (k, id(d), *arrays), sparse=bool(sparse_group))
+    run_grid(GemmKernel, (sparse_group,), arithmetic, (batch, m, n, k), (k, id(d), *arrays), picked=picked)
     return d
 
 
@@ -68,7 +69,9 @@ def is_better_transposed(job: Job) -> bool:
     """Whether D has too few columns to fill the lanes, and the model cannot tell A from B."""
     _, m, n, _ = job.extents
     is_tall = n <= _THIN_ROWS and m >= 8 * n
-    return is_tall and not job.atom.sparse_group and not job.atom.arithmetic.traits.nan_by_side
+    if group := job.atom.sparse_group:  # each lane would then pick its own terms, which costs as much as a step
+        is_tall &= n <= 2 and job.atom.arithmetic.period % (group // 2) == 0
+    return is_tall and not job.atom.arithmetic.traits.nan_by_side
 
 
 def transposed(job: Job) -> tuple[Arithmetic, dict[str, Array]]:
@@ -88,7 +91,7 @@ def run_grid(
     extents: tuple[int, int, int, int],
     arguments: Sequence[int],
     own_scratch: int = 0,
-    sparse: bool = False,
+    picked: str = "",
 ) -> None:
     """Run `kernel(arithmetic, narrow, tile, *options)` over the batch, m, n and k, with its own `arguments`.
 
@@ -101,7 +104,7 @@ def run_grid(
 
     def compiled(is_fallback: bool) -> native.Native:
         narrow = arithmetic.has_narrow_lanes and not is_fallback
-        return _kernel(arithmetic, narrow, tile_for(arithmetic, narrow, m, n, sparse), kernel, options)
+        return _kernel(arithmetic, narrow, tile_for(arithmetic, narrow, m, n, picked), kernel, options)
 
     blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), _work(rows, columns, k)
     run_blocks(compiled, (m, n, rows, columns, *arguments), blocks, work, scratch_bytes(arithmetic) + own_scratch)
@@ -120,8 +123,8 @@ def run_blocks(
 
 
 def _may_be_native(atom: Atom) -> bool:
-    is_dense = atom.operands.keys() == set("abcd")
-    return is_dense and (atom.vendor in ("x86", "arm") or isinstance(atom.arithmetic.model, Integer))
+    is_plain = atom.operands.keys() - {"index"} == set("abcd")
+    return is_plain and (atom.vendor in ("x86", "arm") or isinstance(atom.arithmetic.model, Integer))
 
 
 def _work(rows: int, columns: int, k: int) -> int:
@@ -155,13 +158,13 @@ def _kernel(
 
 
 @lru_cache(1024)
-def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, sparse: bool = False) -> Tile:
+def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, picked: str = "") -> Tile:
     """For blocks of a product with these rows and columns. Few tiles serve all sizes, so that few kernels do."""
     model, size, is_thin = arithmetic.model, native.vector_bytes(), m <= _THIN_ROWS
     # Wide panels cost less for each lane, but the last one may be mostly padding.
     widths = (width for width in _COST_OF_A_LANE if width <= 32 or m <= 2)
     columns = min(widths, key=lambda width: round_up(n, width) * _COST_OF_A_LANE[width])
-    if narrow and m > 2 and not sparse and size > 16 and model.chain_dtype(arithmetic):
+    if narrow and m > 2 and not picked and size > 16 and model.chain_dtype(arithmetic):
         return Tile(_TILE_ROWS, min(columns, size // 2), size, is_thin, chained=True)
     rows, per_register = m if m <= 2 else _TILE_ROWS, size // np.dtype(model.value_dtype(arithmetic, narrow)).itemsize
     # Enough independent sums to hide latency, but a long step that aligns needs most of the registers for itself.
@@ -169,4 +172,4 @@ def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, sparse: bool 
     width = min(max(8, (2 if narrow and not model.aligns else 4) * per_register), 32)
     width = min(max(width, lanes // rows), columns)
     rows = min(max(lanes // width, 1), rows)
-    return Tile(rows, width, size, is_thin, direct=m <= rows)
+    return Tile(rows, width, size, is_thin, direct=m <= rows, picked=picked)

@@ -1,7 +1,8 @@
 """When this processor's own matrix instructions give exactly a job's bits, so that backend `cpu` can use them."""
 
 import math
-from functools import cache
+import operator
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from ...arithmetic import Arithmetic, Integer
 from ...codegen.llvm_function import MACHINE
 from ...errors import BackendError, UnsupportedError
 from ...isa import FACTORS, ROLES, Atom
-from ...numerics import decode
+from ...isa.sparsity import group_words
+from ...numerics import Values, decode
 from ...spec import catalog
 from ..drivers.host import HOST
 from ..hardware.cpus.arm import ArmBackend
@@ -20,6 +22,7 @@ from ..memory import Array
 from .shortcuts import passes_trial
 
 _ENGINE = ArmBackend() if MACHINE == "aarch64" else X86Backend()
+_WORTH_EXPANDING = 8  # rows and columns
 _NEVER_CLAMPED = 1 << 15  # so many products of bytes stay within 32 bits
 
 
@@ -34,8 +37,10 @@ def multiply_natively(job: Job) -> Array | None:
         and not wanted.traits.xors
     ):
         atom = _for_bytes(wanted.a.signed, wanted.b.signed)
+        if job.atom.sparse_group and min(job.extents[1:3]) < _WORTH_EXPANDING:
+            return None
         return atom and _as_bytes(job, atom)
-    atom = _twin(wanted)
+    atom = None if job.atom.sparse_group else _twin(wanted)
     return atom and _ENGINE.multiply(job.replace(atom=atom))
 
 
@@ -71,24 +76,39 @@ def _for_bytes(a_signed: bool, b_signed: bool) -> Atom | None:
     return next(filter(_works, sorted(fitting, key=cost)), None)
 
 
+def _expand(kept: Values, places: Values) -> tuple[Values, Values]:
+    """A cast from a group's kept bytes and their places, each as one word, to the whole group as one."""
+    whole = np.dtype(f"u{2 * kept.dtype.itemsize}")
+    kept, places = kept.astype(whole), places.astype(whole)
+    parts = ((kept >> at & 0xFF) << 8 * (places >> at & 0xFF) for at in range(0, 4 * whole.itemsize, 8))
+    return reduce(operator.or_, parts), places != places
+
+
+def _whole_a(job: Job) -> Array:
+    """A product with a zero changes no sum of integers, so a sparse A may have its zeros back."""
+    if not (group := job.atom.sparse_group):
+        return job.a
+    return HOST.apply(_expand, group_words(job.a, group), group_words(job.index, group))[0].view(np.uint8)
+
+
 def _as_bytes(job: Job, atom: Atom) -> Array:
     """Where the instruction reads an operand's bytes with the other signedness, they are moved by 128, which is undone.
 
     With A = A' + x and B = B' + y, AB is A'B' + x times the sums of B's columns + y times the sums of the rows of A'.
     """
-    codes, shifts = {}, {}
+    codes, shifts, factors = {}, {}, {"a": _whole_a(job), "b": job.b}
     for role in FACTORS:
         given, taken, held = (
             job.atom.operands[role].format,
             atom.operands[role].format,
-            HOST.compact(job.operands[role]),
+            HOST.compact(factors[role]),
         )
         if given.bits < 8:
             held = decode(given, held).astype(np.uint8)
         fits = taken.min <= given.min and given.max <= taken.max
         shifts[role] = 0 if fits else 128 if taken.signed else -128
-        codes[role] = np.broadcast_to(held if fits else held ^ 0x80, job.operands[role].shape)
-    d = _ENGINE.multiply(job.replace(atom=atom, **codes))
+        codes[role] = np.broadcast_to(held if fits else held ^ 0x80, factors[role].shape)
+    d = _ENGINE.multiply(Job(atom, c=job.c, **codes))
 
     def sums(role: str) -> Any:
         values = codes[role].view(atom.operands[role].format.dtype)
