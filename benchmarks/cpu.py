@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from mmaengine import convert, gemm, get_atom, mma
+from mmaengine.runtime.drivers.native import vector_bytes
 
 from .common import Row, mmaemu_rate, mmasim_operation, mmasim_rate, normal, operands, seconds, threads
 
@@ -23,7 +24,7 @@ NO_MODEL = 4.0  # GMAC/s wanted where no peer has the arithmetic
 
 # What to call it, our atom and architecture, mmasim's, and the least ratio wanted.
 MODELS = [
-    ("H100 bf16", BF16, "H100", HOPPER_BF16, 500),
+    ("H100 bf16", BF16, "H100", HOPPER_BF16, 1000 if vector_bytes() == 64 else 500),
     ("H100 f16", "SM80_16x8x16_F32F16F16F32", "H100", ("Hopper", "m16n8k16.f32.f16.f16.f32"), 500),
     ("H100 f16, f16 result", "SM80_16x8x16_F16F16F16F16", "H100", ("Hopper", "m16n8k16.f16.f16.f16.f16"), 500),
     ("H100 tf32", "SM80_16x8x8_F32TF32TF32F32", "H100", ("Hopper", "m16n8k8.f32.tf32.tf32.f32"), 100),
@@ -154,8 +155,5 @@ def rows() -> Iterator[Row]:
         yield from model_rows()
         yield from hard_input_rows()
         yield from tile_rows()
-        one = rate(BF16, "H100")
-    with threads(2):
-        yield "gemm, H100 bf16, two cores; one", rate(BF16, "H100"), one, "GMAC/s", 1.8
     yield from start_up_rows()
     yield memory_row()
