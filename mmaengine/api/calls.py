@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ArgumentError, UnsupportedError
+from ..errors import ArgumentError
 from ..isa import ROLES, SCALE_OF, Atom
 from ..numerics import Format
 from ..runtime import PIECES, PLAIN, Job, Schedule
@@ -12,7 +12,7 @@ from .arrays import Held, Home, held_values, hold, home_of, selected
 from .backends import BackendLike
 from .conversion import deliver, recode
 from .operands import as_operand
-from .planning import Plan, Request, choose, plan_call
+from .planning import Plan, Request, choose, plan_call, scaling_atom
 from .quantization import Quantized
 from .repeats import Outcome, remembered
 from .scales import are_by_line, fits_exactly, spread_scales
@@ -160,15 +160,8 @@ def request_of(
     scales = {role: held[role] for role in SCALE_OF.values() if role in held}
     if any(scale.dtype.itemsize == 1 for scale in scales.values()):
         return request
-    try:
-        bound = choose(request)[0] if atom is not None else plan_call(request).atom
-    except (ArgumentError, UnsupportedError):
-        bound = None
-    if (
-        bound
-        and bound.scale_block
-        and (atom is not None or all(fits_exactly(x, bound.operands[role].format) for role, x in scales.items()))
-    ):
+    bound = scaling_atom(request)
+    if bound and (atom is not None or all(fits_exactly(x, bound.operands[role].format) for role, x in scales.items())):
         return request
     check_matrices({name: x.codes.shape for name, x in held.items()})
     block = spread_scales(held)

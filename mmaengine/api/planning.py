@@ -1,5 +1,6 @@
 """Choosing what a call runs: the atom, its architecture and the backend."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import product
@@ -74,21 +75,38 @@ class Wanted(NamedTuple):
 
 
 def plan_call(request: Request) -> Plan:
+    return _decided(_plan, request)
+
+
+def scaling_atom(request: Request) -> Atom | None:
+    """The atom whose instruction would take the request's scales, if there is one."""
+    return _decided(_scaling_atom, request)
+
+
+def _decided(decide: Callable[[Request], Any], request: Request) -> Any:
     # With host arrays, which device a named backend means can change from call to call.
     if request.backend in (None, "cpu", "reference") or (
         request.home.memory is not HOST and not callable(request.backend)
     ):
         try:
-            return _remembered_plan(request, catalog.generation())
+            return _remembered(decide, request, catalog.generation())
         except TypeError as error:
             if isinstance(error, MMAEngineError):
                 raise
-    return _plan(request)  # also says what is wrong with an argument that cannot be hashed
+    return decide(request)  # also says what is wrong with an argument that cannot be hashed
 
 
 @lru_cache(4096)
-def _remembered_plan(request: Request, generation: int) -> Plan:
-    return _plan(request)
+def _remembered(decide: Callable[[Request], Any], request: Request, generation: int) -> Any:
+    return decide(request)
+
+
+def _scaling_atom(request: Request) -> Atom | None:
+    try:
+        atom = _plan(request).atom if request.atom is None else choose(request)[0]
+    except (ArgumentError, UnsupportedError):
+        return None
+    return atom if atom.scale_block else None
 
 
 def _plan(request: Request) -> Plan:

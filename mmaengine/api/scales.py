@@ -8,9 +8,13 @@ import numpy as np
 from ..errors import ArgumentError
 from ..isa import ROLES, SCALE_OF
 from ..numerics import F64, Convert, Format
+from ..runtime import Array, Memory
 from ..support import ceil_div
 from .arrays import Held, held_values, hold
 from .conversion import recode
+from .shapes import flatten
+
+_ONE = held_values(np.ones((), np.float32))
 
 
 def fits_exactly(held: Held, fmt: Format) -> bool:
@@ -45,19 +49,29 @@ def block_length(extent: int, count: int, name: str, axis: str) -> int:
     )
 
 
+def _repeated(memory: Memory, codes: Array, axis: int, times: int, extent: int) -> Array:
+    """Each row (axis -2) or column so many times over, up to `extent`."""
+    shape = list(codes.shape)
+    shape[axis] = extent
+    if codes.shape[axis] == 1:
+        return memory.xp.broadcast_to(codes, tuple(shape))
+    if not codes.size:
+        return memory.empty(tuple(shape), codes.dtype)
+    return memory.gather(flatten(codes), np.arange(extent) // times, 3 + axis).reshape(shape)
+
+
 def spread_scales(held: dict[str, Held]) -> int:
     """Give `held` both scales, with one for each row of A or column of B and each block. Returns the k in a block."""
     extents = dict(zip("kn", held["b"].codes.shape[-2:], strict=True), m=held["a"].codes.shape[-2])
     counts = {}
     for role in SCALE_OF.values():
-        scale = held.setdefault(role, held_values(np.ones((), np.float32)))
-        k_axis, codes = ROLES[role].axes.index("k") - 2, scale.codes
+        scale, k_axis = held.get(role) or _ONE, ROLES[role].axes.index("k") - 2
+        codes, axis, line = scale.codes, -3 - k_axis, ROLES[role].axes[-3 - k_axis]
         if codes.ndim < 2:  # a vector has a scale for each row of A, or each column of B
-            codes = scale.memory.xp.expand_dims(codes.reshape(-1), k_axis)
-        axis, line = -3 - k_axis, "".join(ROLES[role].axes).replace("k", "")
+            codes = codes.reshape((-1, 1) if k_axis == -1 else (1, -1))
         length = block_length(extents[line], codes.shape[axis], role, line.upper())
         if length > 1 or codes.shape[axis] == 1:
-            codes = scale.memory.xp.take(codes, scale.memory.upload(np.arange(extents[line]) // length), axis=axis)
+            codes = _repeated(scale.memory, codes, axis, length, extents[line])
         held[role], counts[role] = scale._replace(codes=codes), codes.shape[k_axis]
     if len(set(counts.values()) - {1}) > 1:
         raise ArgumentError(

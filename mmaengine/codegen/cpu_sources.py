@@ -14,7 +14,7 @@ from .llvm import across_lanes, quotient, shuffled, splat
 from .llvm_function import Buffer, Function, Variable
 from .trace import as_value
 
-_LINE_BYTES = 64
+LINE_BYTES = 64
 _BYTES_AHEAD = 256
 _LANE_BYTES = 16  # within which a processor's shuffles are cheapest
 
@@ -90,7 +90,7 @@ class Panel:
             np.where(down < rows, b.address(down, left), b.address(down - rows, left + width)),
             np.where(across < columns, b.address(top, across), b.address(top + depth, across - columns)),
         )
-        target = f.now(target + (_LINE_BYTES - 1))  # the line in which a run starts came with the run before
+        target = f.now(target + (LINE_BYTES - 1))  # the line in which a run starts came with the run before
         stride, parts = f.now(np.where(by_columns, b.column_stride, b.row_stride) * size), max(depth // width, 1)
 
         def offset(k: Values) -> Values:
@@ -100,7 +100,7 @@ class Panel:
         def prefetch(k: Values, count: int) -> None:
             start = target + offset(k)
             for row in range(count):
-                for line in range(0, width * size, _LINE_BYTES):
+                for line in range(0, width * size, LINE_BYTES):
                     f.prefetch(start + (offset(as_value(row, np.int64)) + line))
 
         return prefetch
@@ -108,7 +108,7 @@ class Panel:
     def _copy_columns(self, b: Strided, rows: Values, columns: Values) -> None:
         """Whole cache lines at a time, since those of one panel may all compete for one set of the cache."""
         f, size = self.f, self.copy.dtype.itemsize
-        length, together = _LINE_BYTES // size, _LANE_BYTES // size
+        length, together = LINE_BYTES // size, _LANE_BYTES // size
         if together > self.width:
             whole_rows = whole_columns = f.now(as_value(0, np.int64))
         else:

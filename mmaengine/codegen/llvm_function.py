@@ -102,11 +102,19 @@ class Function(Instructions):
 
         NumPy's ABI fixes where they are, and asking for them in Python would take longer than a small job.
         """
-        fields = self.buffer(self.argument() + object.__basicsize__, np.int64)
+        return self.array_at(self.argument(), dtype, dimensions)
+
+    def array_at(self, array_id: Values, dtype: Any, dimensions: int) -> tuple["Buffer", list[Values]]:
+        fields = self.buffer(array_id + object.__basicsize__, np.int64)
         strides, size = self.buffer(fields.load(3), np.int64), np.dtype(dtype).itemsize
         return self.buffer(fields.load(0), dtype), [
             self.now(quotient(strides.load(axis), size)) for axis in range(dimensions)
         ]
+
+    def call_function(self, address: Values, arguments: Values, first: Values) -> None:
+        """Run the machine code of another Function."""
+        callee, pointer = (self.buffer(each, np.int64).pointer for each in (address, arguments))
+        self.emit(f"call i64 {callee}(ptr {pointer}, i64 {self.printed(first).names[0]}, i64 0)")
 
     def buffer(self, address: Values, dtype: Any) -> "Buffer":
         return Buffer(self, self.emit(f"inttoptr i64 {self.printed(address).names[0]} to ptr"), dtype)

@@ -68,7 +68,8 @@ class Memory(ABC):
         turned, shape = self.is_turned(codes), list(codes.shape)
         lines, along, shape[axis] = codes.swapaxes(1, 2) if turned else codes, 3 - axis if turned else axis, len(places)
         taken = self._take(self.compact(lines) if lines.strides[along] else lines, places, along)
-        return self.xp.broadcast_to(taken.swapaxes(1, 2) if turned else taken, tuple(shape))
+        taken = taken.swapaxes(1, 2) if turned else taken
+        return taken if taken.shape == tuple(shape) else self.xp.broadcast_to(taken, tuple(shape))
 
     def _take(self, codes: Array, places: Array, axis: int) -> Array:
         taken = self.xp.take(codes, self.upload(np.maximum(places, 0)), axis=axis)

@@ -1,6 +1,7 @@
 """The order that a schedule gives the products, as a tree whose leaves are accumulators."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -70,6 +71,16 @@ def order_of(schedule: Schedule, atom: Atom, k: int) -> Order:
 
 def is_contiguous(run: Run) -> bool:
     return isinstance(run, range) and run.step == 1
+
+
+def in_line(runs: Iterable[Run], instruction: int) -> tuple[Array, list[range]]:
+    """The k of runs that follow one another, each padded to whole instructions, and where each run lies."""
+    runs, lines, end = list(runs), [], 0
+    order = np.full(sum(round_up(len(ks), instruction) for ks in runs), PADDING, np.int64)
+    for ks in runs:
+        order[end : end + len(ks)] = np.arange(ks.start, ks.stop, ks.step) if isinstance(ks, range) else ks
+        lines.append(range(end, end := end + round_up(len(ks), instruction)))
+    return order, lines
 
 
 def runs_of(order: Order) -> list[Run]:

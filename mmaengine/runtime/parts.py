@@ -5,15 +5,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..isa import ROLES
-from ..numerics import Cast, Piece
-from ..support import round_up, track
+from ..isa import FACTORS, ROLES
+from ..numerics import Cast
+from ..support import track
 from .fusion import Fusion, Scales
 from .job import Job
 from .memory import Array, Memory
-from .order import PADDING, is_contiguous
+from .order import in_line, is_contiguous
 from .program import Given, Input, Product, Program, Step, program_of
-from .schedule import PIECES, Schedule
+from .schedule import Schedule
 
 _OUTPUTS_AT_ONCE = 1 << 26  # of all the parts that wait to be joined
 
@@ -71,14 +71,11 @@ class _Lineup(NamedTuple):
 
 @lru_cache(256)
 def _lineup(program: Program) -> _Lineup:
-    products = {number: step for number, step in program.steps.items() if isinstance(step, Product)}
-    runs, atom = {id(step.ks): step.ks for step in products.values()}, program.kernel.instruction or program.kernel
-    places, end = None, 0
+    products, runs, atom = program.products, program.runs, program.kernel.instruction or program.kernel
+    places = None
     if not all(map(is_contiguous, runs.values())):
-        places = np.full(sum(round_up(len(ks), atom.shape.k) for ks in runs.values()), PADDING, np.int64)
-        for key, ks in runs.items():
-            places[end : end + len(ks)] = np.arange(ks.start, ks.stop, ks.step) if isinstance(ks, range) else ks
-            runs[key] = range(end, end := end + round_up(len(ks), atom.shape.k))
+        places, lines = in_line(runs.values(), atom.shape.k)
+        runs = dict(zip(runs, lines, strict=True))
     stretches: Any = {number: runs[id(step.ks)] for number, step in products.items()}
     spans = [ROLES[role].k_per_element(atom) for role in atom.operands]
     batches, alike = {}, list[int]()
@@ -98,7 +95,6 @@ class _Run:
         self.backend, self.job, self.program, self.memory = backend, job, program, backend.memory
         self.workplace, self.products = self.memory.workplace, job.products()
         self.results: dict[int, Array] = {}  # in the workplace
-        self.pieces: dict[tuple[str, int], Array] = {}
 
     def codes(self) -> Array:
         places, self.stretches, self.batches = _lineup(self.program)
@@ -106,6 +102,10 @@ class _Run:
             operands = self.products.operands.items()
             gathered = {role: self.memory.gather(x, places, ROLES[role].axis("k")) for role, x in operands}
             self.products = self.products.replace(**gathered)
+        self.pieces = {
+            role: [cast_alike(self.memory, cast, self.products.operands[role]) for cast in self.program.pieces(role)]
+            for role in FACTORS
+        }
         with track(len(self.program.steps), "Multiplying") as advance:
             for number, step in self.program.steps.items():
                 if isinstance(step, Step):
@@ -121,16 +121,11 @@ class _Run:
             return memory.take(self.results.pop(source), self.workplace)
         return _moved(_given(self.job, source), self.memory, memory)
 
-    def _piece(self, role: str, earlier: int) -> Array:
-        if (role, earlier) not in self.pieces:
-            self.pieces[role, earlier] = piece_of(self.memory, self.program, self.products.operands[role], earlier)
-        return self.pieces[role, earlier]
-
     def _multiply(self, number: int, product: Product) -> None:
         job, ks, numbers = self.products, self.stretches[number], [number]
         batch, m, n, k = job.extents
         if product.pieces:
-            job = job.replace(a=self._piece("a", product.pieces[0]), b=self._piece("b", product.pieces[1]))
+            job = job.replace(a=self.pieces["a"][product.pieces[0]], b=self.pieces["b"][product.pieces[1]])
         if batch == 1 and len(alike := self.batches.get(number, numbers)) > 1:
             first = (ks.start - self.stretches[alike[0]].start) // len(ks)
             numbers = alike[first : first + max(self.memory.outputs_in_a_batch // (m * n), 1)]
@@ -144,12 +139,12 @@ class _Run:
         self.results |= {each: d[at : at + 1] for at, each in enumerate(numbers)} if numbers[1:] else {number: d}
 
 
-def piece_of(memory: Memory, program: Program, codes: Array, earlier: int) -> Array:
-    """Of each float32 in a batch of matrices."""
-    target: Any = program.kernel.arithmetic.a
-    cast, turned = Piece(target, PIECES[program.schedule.pieces or ""].rounding, earlier), memory.is_turned(codes)
-    piece = _applied(memory, cast, memory.compact(codes.swapaxes(1, 2) if turned else codes))
-    return memory.xp.broadcast_to(piece.swapaxes(1, 2) if turned else piece, codes.shape)
+def cast_alike(memory: Memory, cast: Cast, codes: Array) -> Array:
+    """A new batch of matrices, which lies in memory as this one does."""
+    turned = memory.is_turned(codes)
+    result = _applied(memory, cast, memory.compact(codes.swapaxes(1, 2) if turned else codes))
+    result = result.swapaxes(1, 2) if turned else result
+    return result if result.shape == codes.shape else memory.xp.broadcast_to(result, codes.shape)
 
 
 def _given(job: Job, source: Input) -> Array:

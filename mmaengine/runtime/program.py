@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arithmetic.base import F32_NAN, FloatKind
 from ..isa import ROLES, Atom
-from ..numerics import S32, Cast, Combine, Format, IntFormat, Nested, Store, decode, encode, nested, zero_for_nan
+from ..numerics import S32, Cast, Combine, Format, IntFormat, Nested, Piece, Store, decode, encode, nested, zero_for_nan
 from ..spec.catalog import get_format
 from .order import Run, Sum
 from .schedule import PIECES, Schedule
@@ -50,6 +50,27 @@ class Program:
     k: int
     steps: dict[int, Product | Step]
     every: int | None  # if the first step stands for all the parts of K, their length
+    wide: Format  # of the totals and the constants
+
+    @cached_property
+    def result(self) -> Format:
+        return next(reversed(self.steps.values())).result
+
+    @cached_property
+    def products(self) -> dict[int, Product]:
+        return {number: step for number, step in self.steps.items() if isinstance(step, Product)}
+
+    @cached_property
+    def runs(self) -> dict[int, Run]:
+        """In order, by their `id`s. The products of pieces share theirs."""
+        return {id(step.ks): step.ks for step in self.products.values()}
+
+    def pieces(self, role: str) -> tuple[Cast, ...]:
+        """What gives each piece of A or B, from the largest down."""
+        if not self.schedule.pieces:
+            return ()
+        pieces, target = PIECES[self.schedule.pieces], getattr(self.kernel.arithmetic, role)
+        return tuple(Piece(target, pieces.rounding, earlier) for earlier in range(1 + max(map(max, pieces.products))))
 
 
 @lru_cache(256)
@@ -83,7 +104,9 @@ class _Recording(Walk[_Formula]):
     def program(self) -> Program:
         self._settled(self.result())
         in_order = sorted(range(len(self.steps)), key=self.latest_product.__getitem__)
-        return Program(self.kernel, self.schedule, self.k, {at: self.steps[at] for at in in_order}, self.every)
+        return Program(
+            self.kernel, self.schedule, self.k, {at: self.steps[at] for at in in_order}, self.every, self.wide
+        )
 
     def _recorded(self, step: Product | Step) -> _Formula:
         number = len(self.steps)

@@ -17,7 +17,7 @@ from mmaengine.api.backends import run
 from mmaengine.arithmetic.lanes import ACCUMULATOR_WINDOW, PRODUCT_WINDOW
 from mmaengine.runtime.drivers import native
 from mmaengine.runtime.job import Job
-from mmaengine.runtime.models import cpu
+from mmaengine.runtime.models import cpu_grid
 from mmaengine.support import round_up
 
 THOROUGH = os.environ.get("CI") == "true"
@@ -83,9 +83,9 @@ def test_a_sum_that_overflows_the_narrow_lanes_integers():
 
 @pytest.mark.parametrize("arch", BF16_ARCHS)
 def test_ordinary_data_stays_on_narrow_lanes(arch, monkeypatch):
-    compiled, kernel = [], cpu._kernel
+    compiled, kernel = [], cpu_grid._kernel
     monkeypatch.setattr(
-        cpu, "_kernel", lambda unit, narrow, *tile: compiled.append(narrow) or kernel(unit, narrow, *tile)
+        cpu_grid, "_kernel", lambda unit, narrow, *tile: compiled.append(narrow) or kernel(unit, narrow, *tile)
     )
     a = convert(np.random.default_rng(0).normal(size=(8, 300)), "bf16")
     gemm(a, a.T, arch=arch)

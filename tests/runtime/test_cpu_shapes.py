@@ -9,7 +9,7 @@ from mmaengine import convert, get_atom, samples, to_bits
 from mmaengine.api.backends import run
 from mmaengine.runtime.drivers import native
 from mmaengine.runtime.job import Job
-from mmaengine.runtime.models import cpu
+from mmaengine.runtime.models import cpu_grid
 from mmaengine.support import ceil_div, round_up
 
 THOROUGH = os.environ.get("CI") == "true"
@@ -53,9 +53,9 @@ def assert_in_either_order(job):
 @pytest.fixture
 def sorts(monkeypatch):
     """Whether each kernel that ran was narrow."""
-    seen, kernel = [], cpu._kernel
+    seen, kernel = [], cpu_grid._kernel
     monkeypatch.setattr(
-        cpu, "_kernel", lambda model, narrow, *rest: seen.append(narrow) or kernel(model, narrow, *rest)
+        cpu_grid, "_kernel", lambda model, narrow, *rest: seen.append(narrow) or kernel(model, narrow, *rest)
     )
     return seen
 
@@ -65,9 +65,9 @@ def vector_bytes(request, monkeypatch):
     """Kernels shaped for another processor, compiled for this one."""
     if request.param:
         monkeypatch.setattr(native, "vector_bytes", lambda: request.param)
-    cpu.tile_for.cache_clear()
+    cpu_grid.tile_for.cache_clear()
     yield
-    cpu.tile_for.cache_clear()
+    cpu_grid.tile_for.cache_clear()
 
 
 @pytest.mark.parametrize(("name", "arch"), some(CHAINED, 1) + some(OTHERS, 1) + some(SPARSE, 1))
@@ -130,9 +130,9 @@ def test_which_factor_a_nan_came_from_survives_a_tall_product():
 def test_blocks_fit_the_scratch_and_keep_the_threads_busy(threads):
     rng = np.random.default_rng(threads)
     for m, n, k in np.exp(rng.uniform(0, 11, (200, 3))).astype(int).tolist():
-        rows, columns = cpu._block_shape(1, m, n, k, 1 << 31, threads)
-        assert 0 < rows <= min(m, cpu.MAX_ROWS)
+        rows, columns = cpu_grid._block_shape(1, m, n, k, 1 << 31, threads, cpu_grid.largest_block(m))
+        assert 0 < rows <= min(m, cpu_grid.MAX_ROWS)
         assert 0 < columns <= n
-        assert round_up(rows, 4) * round_up(columns, 64) <= cpu.MAX_ROWS * cpu.MAX_COLUMNS
+        assert round_up(rows, 4) * round_up(columns, 64) <= cpu_grid.MAX_ROWS * cpu_grid.MAX_COLUMNS
         if n >= 1024 * threads and k >= 1024:
             assert ceil_div(m, rows) * ceil_div(n, columns) >= threads

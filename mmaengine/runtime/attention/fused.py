@@ -15,7 +15,8 @@ from ...support import ceil_div, round_up, track
 from ..drivers import native
 from ..drivers.cupy import Gpu, Kernel, exact_options
 from ..memory import Array
-from ..models.cpu import CpuBackend, run_blocks, tile_for
+from ..models.cpu import CpuBackend
+from ..models.cpu_grid import run_blocks, tile_for
 from ..models.gpu import GpuBackend
 from .job import AttentionJob
 from .launch import Launch

@@ -46,6 +46,11 @@ class HostMemory(Memory):
                 return self._in_steps(cast, iter(arrays)) if is_joined else _apply_in_numpy(cast, arrays)
         return _apply_compiled(cast, [x if type(x) is np.ndarray and x.flags.aligned else np.array(x) for x in arrays])
 
+    def _take(self, codes: Array, places: Array, axis: int) -> Array:
+        taken = codes.take(places, axis, mode="clip")
+        taken.swapaxes(0, axis)[places < 0] = 0
+        return taken
+
     def _in_steps(self, cast: Any, arrays: Iterator[Array]) -> tuple[Array, bool]:
         """Many schedules share these, so they are soon compiled."""
         inputs = [self._in_steps(each, arrays)[0] if each else next(arrays) for each in cast.inner]

@@ -1,30 +1,22 @@
 """Backend `cpu`: the models compiled to vector code, on all cores."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, lru_cache
+from collections.abc import Mapping
 
 import numpy as np
 
 from ...arithmetic import Arithmetic, Integer
-from ...codegen.cpu_kernels import GemmKernel, GridKernel
-from ...codegen.cpu_product import MAX_COLUMNS, MAX_ROWS, Tile, scratch_bytes
+from ...codegen.cpu_kernels import GemmKernel
 from ...isa import Atom
-from ...support import ceil_div, round_up
 from ..backend import Backend
-from ..drivers import crew, native
+from ..drivers import native
 from ..job import Job
 from ..memory import Array, Device
+from ..parts import run_in_steps
+from ..schedule import PLAIN, Schedule
+from .cpu_grid import is_better_transposed, run_grid, swapped
+from .cpu_schedules import run_scheduled
 
-# Work is counted in multiply-adds, with what decoding the operands is worth.
-_WORK_AT_ONCE = 1 << 18  # that is worth handing to another thread
-_BRIEF_WORK = 1 << 27  # for each thread, for which Ctrl-C can wait
-_LONGEST_BLOCK = 1 << 31  # between two looks at Ctrl-C
-_SMALL_BLOCK = 1 << 23
 _WORTH_A_SHORTCUT = 1 << 21  # in one matrix
-_THIN_ROWS = 16
-_TILE_ROWS = 4
-_COST_OF_A_LANE = {8: 1.4, 16: 1.1, 32: 1.0, 64: 0.95}
 _OPPOSITE = {"a": "b", "b": "a", "c": "c", "scale_a": "scale_b", "scale_b": "scale_a", "index": "index"}
 
 
@@ -46,14 +38,25 @@ class CpuBackend(Backend):
 
     def multiply(self, job: Job) -> Array:
         _, m, n, k = job.extents
-        if m * n * k >= _WORTH_A_SHORTCUT and self.takes_shortcuts and _may_be_native(job.atom):
+        if self._tries_shortcut(job.atom, m * n * k):
             from .cpu_shortcuts import multiply_natively  # which other jobs need not wait for
 
             if (d := multiply_natively(job)) is not None:
                 return d
-        if is_better_transposed(job):
+        if is_better_transposed(job.atom, m, n):
             return np.ascontiguousarray(_multiply(*transposed(job), job.atom.sparse_group or 0, "a").swapaxes(1, 2))
         return _multiply(job.atom.arithmetic, job.operands, job.atom.sparse_group or 0, "b")
+
+    def compute(self, job: Job, schedule: Schedule) -> Array:
+        if schedule is PLAIN and job.atom.instruction is None:
+            return self.multiply(job)
+        _, m, n, k = job.extents
+        may_be_native = self._tries_shortcut(job.atom.instruction or job.atom, m * n * k)
+        d = None if may_be_native else run_scheduled(job, schedule)
+        return run_in_steps(self, job, schedule) if d is None else d
+
+    def _tries_shortcut(self, atom: Atom, work: int) -> bool:
+        return work >= _WORTH_A_SHORTCUT and self.takes_shortcuts and _may_be_native(atom)
 
 
 def _multiply(arithmetic: Arithmetic, operands: Mapping[str, Array], sparse_group: int, whole: str) -> Array:
@@ -65,112 +68,11 @@ def _multiply(arithmetic: Arithmetic, operands: Mapping[str, Array], sparse_grou
     return d
 
 
-def is_better_transposed(job: Job) -> bool:
-    """Whether D has too few columns to fill the lanes, and the model cannot tell A from B."""
-    _, m, n, _ = job.extents
-    is_tall = n <= _THIN_ROWS and m >= 8 * n
-    if group := job.atom.sparse_group:  # each lane would then pick its own terms, which costs as much as a step
-        is_tall &= n <= 2 and job.atom.arithmetic.period % (group // 2) == 0
-    return is_tall and not job.atom.arithmetic.traits.nan_by_side
-
-
 def transposed(job: Job) -> tuple[Arithmetic, dict[str, Array]]:
     """The arithmetic and operands that give the transpose of D."""
-    return _swapped(job.atom.arithmetic), {_OPPOSITE[role]: x.swapaxes(1, 2) for role, x in job.operands.items()}
-
-
-@cache
-def _swapped(arithmetic: Arithmetic) -> Arithmetic:
-    return replace(arithmetic, a=arithmetic.b, b=arithmetic.a)
-
-
-def run_grid(
-    kernel: Callable[..., GridKernel],
-    options: tuple[Hashable, ...],
-    arithmetic: Arithmetic,
-    extents: tuple[int, int, int, int],
-    arguments: Sequence[int],
-    own_scratch: int = 0,
-    picked: str = "",
-) -> None:
-    """Run `kernel(arithmetic, narrow, tile, *options)` over the batch, m, n and k, with its own `arguments`.
-
-    Its own scratch follows the product's.
-    """
-    batch, m, n, k = extents
-    most_work = _SMALL_BLOCK if arithmetic.model.strays else _LONGEST_BLOCK
-    is_small = batch * _work(m, n, k) <= _WORK_AT_ONCE and m <= MAX_ROWS and n <= MAX_COLUMNS
-    rows, columns = (m, n) if is_small else _block_shape(batch, m, n, k, most_work, native.thread_count())
-
-    def compiled(is_fallback: bool) -> native.Native:
-        narrow = arithmetic.has_narrow_lanes and not is_fallback
-        return _kernel(arithmetic, narrow, tile_for(arithmetic, narrow, m, n, picked), kernel, options)
-
-    blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), _work(rows, columns, k)
-    run_blocks(compiled, (m, n, rows, columns, *arguments), blocks, work, scratch_bytes(arithmetic) + own_scratch)
-
-
-def run_blocks(
-    compiled: Callable[[bool], native.Native], arguments: Sequence[int], blocks: int, work: int, scratch: int
-) -> None:
-    """Run a `BlockKernel` on all cores, and its fallback where needed. A block takes about `work` multiply-adds."""
-    flags = np.zeros(blocks, np.uint8)
-    arguments, at_once = (id(flags), *arguments), ceil_div(_WORK_AT_ONCE, work)
-    for is_fallback in (False, True):
-        crew.run(compiled(is_fallback), arguments, scratch, blocks, at_once, _BRIEF_WORK // work)
-        if not np.count_nonzero(flags):
-            return
+    return swapped(job.atom.arithmetic), {_OPPOSITE[role]: x.swapaxes(1, 2) for role, x in job.operands.items()}
 
 
 def _may_be_native(atom: Atom) -> bool:
     is_plain = atom.operands.keys() - {"index"} == set("abcd")
     return is_plain and (atom.vendor in ("x86", "arm") or isinstance(atom.arithmetic.model, Integer))
-
-
-def _work(rows: int, columns: int, k: int) -> int:
-    return (rows + 3) * (columns + 8) * (k + 4)
-
-
-@lru_cache(1024)
-def _block_shape(batch: int, m: int, n: int, k: int, most_work: int, threads: int) -> tuple[int, int]:
-    """As large as fits, since each block decodes its operands anew, yet small enough to share out evenly."""
-    step, widest = (64, 8 * MAX_COLUMNS) if m <= _THIN_ROWS else (32, MAX_COLUMNS)
-    down, across, times = ceil_div(m, MAX_ROWS), ceil_div(n, widest), {}
-    while True:
-        rows, columns = min(m, round_up(ceil_div(m, down), _TILE_ROWS)), min(n, round_up(ceil_div(n, across), step))
-        blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), _work(rows, columns, k)
-        is_least = rows <= _THIN_ROWS and columns <= step
-        if work <= most_work or is_least:
-            times[rows, columns] = ceil_div(blocks, threads) * work
-            if is_least or blocks % threads == 0 or blocks >= 8 * threads or work < 2 * _WORK_AT_ONCE:
-                return min(times, key=times.__getitem__)
-        if columns > step and (columns > rows or rows <= _THIN_ROWS):
-            across += 1 + across // 32
-        else:
-            down += 1 + down // 32
-
-
-@cache
-def _kernel(
-    arithmetic: Arithmetic, narrow: bool, tile: Tile, kernel: Callable[..., GridKernel], options: tuple[Hashable, ...]
-) -> native.Native:
-    return native.compile_function(*kernel(arithmetic, narrow, tile, *options).build())
-
-
-@lru_cache(1024)
-def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, picked: str = "") -> Tile:
-    """For blocks of a product with these rows and columns. Few tiles serve all sizes, so that few kernels do."""
-    model, size, is_thin = arithmetic.model, native.vector_bytes(), m <= _THIN_ROWS
-    # Wide panels cost less for each lane, but the last one may be mostly padding.
-    widths = (width for width in _COST_OF_A_LANE if width <= 32 or m <= 2)
-    columns = min(widths, key=lambda width: round_up(n, width) * _COST_OF_A_LANE[width])
-    chain = model.chain_dtype(arithmetic) if narrow and m > 2 and not picked else None
-    if chain and size >= 8 * np.dtype(chain).itemsize:  # with fewer lanes, chains gain nothing
-        return Tile(_TILE_ROWS, min(columns, size // 2), size, is_thin, chained=True)
-    rows, per_register = m if m <= 2 else _TILE_ROWS, size // np.dtype(model.value_dtype(arithmetic, narrow)).itemsize
-    # Enough independent sums to hide latency, but a long step that aligns needs most of the registers for itself.
-    lanes = per_register * (4 if model.aligns and arithmetic.period > 8 and not 2 < m <= _TILE_ROWS else 8)
-    width = min(max(8, (2 if narrow and not model.aligns else 4) * per_register), 32)
-    width = min(max(width, lanes // rows), columns)
-    rows = min(max(lanes // width, 1), rows)
-    return Tile(rows, width, size, is_thin, direct=m <= rows, picked=picked)
