@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from mmaengine import MMAEngineError, convert, gemm, get_backend, quantize
-from mmaengine.runtime import PIECES
+from mmaengine import MMAEngineError, Schedule, convert, gemm, get_backend, plan_gemm, quantize
+from mmaengine.runtime import ORDERING, PIECES, order_of, runs_of
+from mmaengine.support import ceil_div
 
 from .common import Row, normal, threads
 
 TARGET = 0.8
-SHAPES = {"square": (500, 620, 1160), "one row": (1, 1500, 2568), "short K": (700, 900, 136), "small": (48, 80, 264)}
+SHAPES = {"square": (400, 620, 904), "one row": (1, 1500, 2568), "short K": (700, 900, 136), "small": (48, 80, 264)}
 BF16, FP8, F32 = {"type": "bf16"}, {"type": "e4m3"}, {"type": "f32"}
 EPILOGUE = {"c": "mn", "alpha": 0.3, "beta": 0.7, "bias": "n", "out_type": "bf16"}
 DEEPSEEK = {"scale_a": "mb", "scale_b": "bt"}
@@ -44,7 +45,7 @@ CASES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 }
 
 
-def calls(case: str, m: int, n: int, k: int, move: Callable[[Any], Any] = np.asarray) -> tuple[Any, Any, int]:
+def calls(case: str, m: int, n: int, k: int, move: Callable[[Any], Any] = np.asarray) -> tuple[Any, Any, float]:
     """The call, the plain one, and how many times the instructions it issues. B is a layer's weights, transposed."""
     plain, added = {"arch": "H100", **CASES[case][0]}, dict(CASES[case][1])
     a, weights = move(normal(m, k)), move(normal(n, k))
@@ -57,14 +58,17 @@ def calls(case: str, m: int, n: int, k: int, move: Callable[[Any], Any] = np.asa
         operands = a, weights.T
     elif scheme := added.pop("scheme", None):
         operands = quantize(a, scheme), quantize(weights, scheme).T
-    issued = len(pieces.products) if pieces else 1
+    atom = plan_gemm(*narrow, **plain)
+    schedule = Schedule.of(added.get("schedule"), {name: added[name] for name in added.keys() & ORDERING})
+    instructions = sum(ceil_div(len(ks), atom.shape.k) for ks in runs_of(order_of(schedule, atom, k)))
+    issued = instructions / ceil_div(k, atom.shape.k) * (len(pieces.products) if pieces else 1)
     return partial(gemm, *operands, **plain | added), partial(gemm, *narrow, **plain), issued
 
 
-def in_turns(ours: Callable[[], object], plain: Callable[[], object], at_least: float = 0.06) -> list[float]:
-    """The best time of each, in this thread."""
+def in_turns(ours: Callable[[], object], plain: Callable[[], object], at_least: float = 0.04) -> list[float]:
+    """The best time of each, in this thread. The first few calls may compile."""
     times: list[list[float]] = [[], []]
-    while len(times[0]) < 4 or sum(times[1]) + sum(times[0][2:]) < at_least:
+    while len(times[0]) < 4 or sum(times[1][3:]) + sum(times[0][3:]) < at_least:
         for call, samples in zip((ours, plain), times, strict=True):
             start = time.thread_time()
             call()

@@ -44,8 +44,7 @@ Order = Sum | Run
 def order_of(schedule: Schedule, atom: Atom, k: int) -> Order:
     ks: Run = range(k)
     if schedule.k_order:
-        group = len(schedule.k_order)
-        ks = (np.arange(0, k, group)[:, None] + schedule.k_order).ravel()
+        ks = (np.arange(0, k, len(schedule.k_order))[:, None] + schedule.k_order).ravel()
         ks[ks >= k] = PADDING
     order = _cut(schedule, atom, ks)
     if (group := atom.sparse_group) and k:
