@@ -174,7 +174,7 @@ class Auditor(Engine):
             sample, actual = next(samples_of(product, _MOST_LINES, self.rng)).of(product, self._running.call.result)
             usual = Choice(atom, self.for_result(schedule, product.out_type), "assumed", "")
             if not differing(actual, self.apply_kernel("", sample, usual)):
-                return {"atom": atom.name, **schedule.texts}
+                return ({"type": "f32"} if atom.family == "scalar" else {"atom": atom.name}) | schedule.texts
             found = identify(**sample.operands, observed=actual, **known)
         if not found:
             return None

@@ -140,6 +140,16 @@ def test_a_budget_keeps_to_its_share_of_long_work():
     assert allowed.share("another", size, True, rng)
 
 
+def test_plain_multiply_adds_are_captured_from_a_result_alone(tmp_path):
+    ones, path = torch.ones(2, 3, 3), tmp_path / "card.yaml"
+    with capture(path, arch="H100") as checked:
+        torch.addbmm(ones[0], ones, ones)
+    with emulate(profile=path) as report:
+        torch.addbmm(ones[0], ones, ones)
+    assert checked
+    assert [origin for *_, origin in report.kernels] == ["captured"]
+
+
 def test_an_audit_of_nothing_is_no_pass():
     with audit(arch="H100") as found:
         rand(3) + 1
