@@ -1,4 +1,4 @@
-"""An audit's comparisons. Samples wait on the device to be recomputed in batches, so the host never waits for it."""
+"""An audit's comparisons. Samples wait on the device to be recomputed in batches, so the host seldom waits for it."""
 
 import threading
 from collections import Counter
@@ -16,7 +16,8 @@ from .report import Tensor
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _DRAWN_AT_ONCE = 1 << 14  # outputs
 _MOST_WAITING = 1 << 27  # bytes
-_LEAST_BYTES = 1 << 16  # that any check counts for, which limits their number too
+_LEAST_BYTES = 1 << 16  # that any sample counts for, which limits their number too
+_MOST_UNREAD = 1024  # counts
 
 
 def differing(actual: Tensor, expected: Tensor) -> Tensor:
@@ -74,7 +75,7 @@ class Checks:
     def compare(self, key: str, actual: Tensor, expected: Tensor) -> None:
         with self._lock:
             self._count(key, actual, expected)
-            self._grow(_LEAST_BYTES)
+            self._grow(0)
 
     def sample(
         self, key: str, product: Product, result: Tensor, lines: int, recompute: Callable[[Product], Tensor]
@@ -103,8 +104,9 @@ class Checks:
     def _grow(self, size: int) -> None:
         self._bytes += size
         if self._bytes > _MOST_WAITING:
-            self._read()  # those of the last round, which are long since done
             self._recompute()
+        if sum(map(len, self._on_device.values())) > _MOST_UNREAD:
+            self._read()
 
     def _recompute(self) -> None:
         queues, self._queues, self._bytes = self._queues, {}, 0

@@ -14,7 +14,7 @@ from mmaengine import MMAEngineError, gemm, quantize
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional
 
-from mmaengine.torch import audit, auditing, budget, capture, compare, emulate  # noqa: E402
+from mmaengine.torch import audit, auditing, budget, capture, checks, compare, emulate  # noqa: E402
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -72,7 +72,9 @@ def test_audit_names_the_operator_with_a_flipped_bit(card):
 
 
 @pytest.mark.parametrize("every_output", [False, True])
-def test_a_sample_reaches_every_output_and_judges_the_operands_as_they_were(card, every_output):
+def test_a_sample_reaches_every_output_and_judges_the_operands_as_they_were(card, monkeypatch, every_output):
+    monkeypatch.setattr(checks, "_MOST_WAITING", 1 << 19)
+    monkeypatch.setattr(checks, "_MOST_UNREAD", 3)
     x, weight = rand(5, 256), rand(7, 256)
     with audit(arch="H100", lines=2, every_output=every_output, seed=0) as found:
         functional.linear(x, weight)
