@@ -42,11 +42,11 @@ def compress(a: Any, atom: str | Atom | None = None, *, group: int | None = None
             held.memory.upload(group_words(_places_by_pattern(group), group)).take(patterns[..., None]).view(_BYTES)
         )
         if places.size and places.max() >= group:
-            at = np.unravel_index(int(places[..., 0].argmax()), patterns.shape)
-            values = held.memory.download(groups[at]).view(held.dtype)
+            bad = np.unravel_index(int(places[..., 0].argmax()), patterns.shape)
+            values = held.memory.download(groups[bad]).view(held.dtype)
             hint = " For another pattern, pass the atom." if atom is None else ""
             raise ArgumentError(
-                f"a is not {PATTERN_WORDS[group]} sparse: {_place('a', at, group)} is {_spelled(values)}. "
+                f"a is not {PATTERN_WORDS[group]} sparse: {_place('a', bad, group)} is {_spelled(values)}. "
                 f"{_RULES[group]}, and the rest must be zeros.{hint}"
             )
         halved = (*shape[:-1], shape[-1] // 2)

@@ -63,7 +63,6 @@ class Fragment:
     word_bits: int
     words: int
     carrier: str | None = None
-    padding: str = "0"  # a C expression in the slot number
 
     @property
     def slots_per_word(self) -> int:
@@ -78,13 +77,18 @@ class Fragment:
         return coordinates(self.layout)
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether its slots are parts of a byte, though memory has a byte for each element."""
+        return self.layout.slot_bits in (1, 2, 4)
+
+    @property
     def run(self) -> int:
-        """How many slots are neighbours along k (along n in C and D) and fill whole words; else 1."""
+        """How many slots are neighbours along k (along n in C and D) and fill whole words of memory; else 1."""
         axis = "k" if "k" in self.layout.axes else "n"
         digits = [digit for digit in self.layout.slot if digit.size > 1]
-        if self.role == "index":  # its bytes are read four at a time, and packed
-            return 4 if digits and digits[0][1:] == ("k", 1) and digits[0].size % 4 == 0 and self.words == 1 else 1
-        if not digits or digits[0][1:] != (axis, 1) or not self.layout.slot_bits == self.format.bits == self.code_bits:
+        is_tight = self.layout.slot_bits == self.format.bits or self.role == "index"
+        moves_whole = self.layout.slot_bits >= 8 or (self.is_narrow and axis == "k")
+        if not digits or digits[0][1:] != (axis, 1) or not (is_tight and moves_whole):
             return 1
         strides = [digit.stride for digit in (*digits[1:], *self.layout.lane) if digit.axis == axis and digit.size > 1]
         extent = self.layout.extents[1 + self.layout.axes.index(axis)]
@@ -102,8 +106,7 @@ def _fragment(atom: Atom, role: str) -> Fragment:
     if isinstance(layout, Layout):
         bits = max(32, layout.slot_bits)
         words, carrier = layout.registers * 32 // bits, atom.operands[role].carrier
-        padding = f"slot % {(atom.sparse_group or 2) // 2}" if role == "index" else str(atom.padding(role))
-        return Fragment(role, fmt, "registers", layout, bits, words, carrier, padding)
+        return Fragment(role, fmt, "registers", layout, bits, words, carrier)
     if layout == atom.operands["b"].layout == "shared" and role in FACTORS and atom.lanes == 128:
         return Fragment(role, fmt, "shared", None, 64, 1)
     is_wmma = atom.lanes == 32 and atom.shape in _WMMA_SHAPES and not atom.scale_block

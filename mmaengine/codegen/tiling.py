@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..isa import FACTORS, Atom
+from ..isa import FACTORS, ROLES, Atom
 from ..support import data_folder
 from .fragments import fragments
 from .staging import VECTOR_BYTES, Access, Staged, span_of
@@ -93,11 +93,12 @@ class Plan:
     @cached_property
     def staged(self) -> dict[str, Staged]:
         parts, start, depth = {}, 0, self.tiling.steps * self.atom.shape.k
-        for role, rows, repeats in zip(FACTORS, self.tile, self.tiling.repeats, strict=True):
-            span = span_of(self.atom, role)
-            access, length = Access(1) if span == 8 else self.access[role], depth // span
+        for role in staged_roles(self.atom):
+            side, span = ROLES[role].axis("n") // 2, span_of(self.atom, role)
+            access = Access(1) if span == 8 else self.access.get(role, Access(1))
+            rows, repeats = self.tile[side], self.tiling.repeats[side]
             parts[role] = Staged(
-                self.atom, role, rows, length, repeats, self.team_threads, access, self._features, start
+                self.atom, role, rows, depth // span, repeats, self.team_threads, access, self._features, start
             )
             start = parts[role].end
         return parts
@@ -109,7 +110,7 @@ class Plan:
 
     @property
     def stage_bytes(self) -> int:
-        return self.staged["b"].end
+        return max(part.end for part in self.staged.values())
 
     @property
     def strip_pitch(self) -> int:
@@ -137,11 +138,18 @@ class Plan:
         return self.shared_bytes if self.vendor == "nvidia" and self.shared_bytes > _STATIC_SHARED_BYTES else 0
 
 
+def staged_roles(atom: Atom) -> tuple[str, ...]:
+    """The operands that pass through shared memory."""
+    return (*FACTORS, "index") if atom.sparse_group else FACTORS
+
+
 def aligned_plan(atom: Atom, vendor: str, tiling: Tiling) -> Plan:
     """For operands that are dense along k, in whole vectors."""
     parts = fragments(atom)
-    runs = {role: 8 * VECTOR_BYTES // parts[role].code_bits for role in FACTORS}
-    runs |= {role: parts[role].run for role in parts.keys() & {"c", "d", "index"}}
+    runs = {role: 8 * VECTOR_BYTES // parts[role].code_bits for role in staged_roles(atom)}
+    runs |= {role: parts[role].run for role in "cd"}
+    if atom.sparse_group:
+        runs["index"] = math.gcd(VECTOR_BYTES, tiling.steps * atom.shape.k // 2)
     return Plan(
         atom,
         vendor,
@@ -178,7 +186,7 @@ def _large(atom: Atom, vendor: str) -> Tiling:
     """A wave's tile is the squarest that its registers hold. Then come the longest lines that shared memory does."""
     limits, parts = limits_of(atom, vendor), fragments(atom)
     is_async = "cp.async" in limits.features
-    is_plain = all(parts[role].format.bits >= 8 for role in FACTORS) and len(parts) == 4
+    is_plain = all(parts[role].format.bits >= 8 for role in FACTORS) and not atom.scale_block
     budget = limits.sum_registers if is_plain else limits.sum_registers // 2
     registers = max(parts["d"].words * parts["d"].word_bits // 32, atom.shape.m * atom.shape.n // atom.lanes)
     repeats = [1, 1]
@@ -187,12 +195,10 @@ def _large(atom: Atom, vendor: str) -> Tiling:
     tiling = Tiling(1, 1, limits.waves, (repeats[0], repeats[1]), band=8)
     options = [(128, 3), (64, 4), (64, 3)] if is_async else [(64, 2)]
     if is_async and is_plain:
-        tiling = tiling._replace(reads_ahead="reads_ahead" in limits.features and parts["d"].word_bits == 32)
+        has_room = parts["d"].word_bits == 32 and not atom.sparse_group
+        tiling = tiling._replace(reads_ahead="reads_ahead" in limits.features and has_room)
     elif is_async:  # these spend longer on reading fragments, which more waves hide
-        waves, resident = (
-            (limits.waves[0], 2 * limits.waves[1]),
-            0 if len(parts) > 4 else 2,
-        )  # scales or an index would spill
+        waves, resident = (limits.waves[0], 2 * limits.waves[1]), 0 if atom.scale_block else 2  # scales would spill
         tiling, options = tiling._replace(waves=waves, resident=resident), [(64, 3)]
     for line_bytes, stages in [*options, (64, 1)]:
         tiling = tiling._replace(steps=_steps(atom, line_bytes), stages=stages)

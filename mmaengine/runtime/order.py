@@ -47,7 +47,7 @@ def order_of(schedule: Schedule, atom: Atom, k: int) -> Order:
         ks = (np.arange(0, k, len(schedule.k_order))[:, None] + schedule.k_order).ravel()
         ks[ks >= k] = PADDING
     order = _cut(schedule, atom, ks)
-    if (group := atom.sparse_group) and k:
+    if (group := atom.sparse_group or 0) and k:
         in_groups = all(is_contiguous(run) and run[0] % group == 0 for run in runs_of(order))
         if not in_groups or min(atom.scale_block or k, k) % group:
             raise UnsupportedError(

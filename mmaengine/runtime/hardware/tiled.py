@@ -11,9 +11,9 @@ import numpy as np
 from ...codegen.device_code import ENTRY, Dialect, gemm_source, header_source, registers_source
 from ...codegen.fragments import fragments
 from ...codegen.staging import VECTOR_BYTES, Access
-from ...codegen.tiling import Plan, Tiling, aligned_plan, tilings
+from ...codegen.tiling import Plan, Tiling, aligned_plan, staged_roles, tilings
 from ...errors import known_name
-from ...isa import FACTORS, ROLES, Atom
+from ...isa import ROLES, Atom
 from ...spec.catalog import get_atom
 from ...support import ceil_div
 from ..job import Job
@@ -115,7 +115,7 @@ class TiledBackend(HardwareBackend):
 
         is_long = k >= 16 * choices.widest.steps * atom.shape.k  # one group alone cannot hide its start and end
         tiling = min((choices.widest, choices.large), key=duration) if is_long else choices.large
-        across = Plan(atom, self.vendor, tiling, tuple((role, Access(1, False)) for role in FACTORS))
+        across = Plan(atom, self.vendor, tiling, tuple((role, Access(1, False)) for role in staged_roles(atom)))
         return tiling, [(role, not part.transposes) for role, part in across.staged.items()]
 
     def _prepare(
@@ -124,12 +124,11 @@ class TiledBackend(HardwareBackend):
         """The kernel, its threads in a group, and for each launch its groups and the arguments after the arrays."""
         given, parts, (batch, m, n, k), tile = dict(operands), fragments(atom), extents, tiling.tile(atom)
         access = dict.fromkeys(given, Access(1))
-        for role, rows in zip(FACTORS, tile, strict=True):
+        for role in staged_roles(atom):
             depth = tiling.steps * atom.shape.k // ROLES[role].k_per_element(atom)
-            access[role] = _staged_access(given[role], rows, depth)
-        for role in given.keys() & {"c", "index"}:
-            if given[role].run(True, parts[role].run) == parts[role].run:
-                access[role] = Access(parts[role].run)
+            access[role] = _staged_access(given[role], tile[ROLES[role].axis("n") // 2], depth)
+        if "c" in given and given["c"].run(True, parts["c"].run) == parts["c"].run:
+            access["c"] = Access(parts["c"].run)
         access["d"] = Access(parts["d"].run if n % parts["d"].run == 0 else 1)
         is_large = tiling.waves != (1, 1)  # smaller jobs do not repay more variants
         is_whole = is_large and not (m % tile[0] or n % tile[1] or k % (tiling.steps * atom.shape.k))
