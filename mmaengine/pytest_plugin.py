@@ -80,8 +80,19 @@ def _cases(config: pytest.Config, names: list[str], mark: pytest.Mark) -> dict[s
     kept = {entry.name for entry in catalog.entries(pattern=only)} if only else None
     cases = {}
     for backend in backends:
-        for atom in choose_atoms(backend, mark.args or only, arch, **settings)[0]:
-            if kept is None or atom.name in kept:
+        for atom in _unsurprising(choose_atoms(backend, mark.args or only, arch, **settings)[0], mark.args):
+            if kept is None or atom.with_selector(0).name in kept:
                 parts = {"mma_atom": (f"{atom.name}-{atom.arch}", atom), "mma_backend": (backend.name, backend)}
                 cases["-".join(parts[name][0] for name in names)] = [parts[name][1] for name in names]
     return cases
+
+
+def _unsurprising(atoms: list[Any], patterns: tuple[Any, ...]) -> list[Any]:
+    """A test of A @ B cannot call a sparse atom or expect XOR, so those come only if they are asked for."""
+    asked = " ".join(map(str, patterns)).upper()
+    unasked = {
+        atom
+        for atom in atoms
+        if (atom.sparse_group and "SPARSE" not in asked) or (atom.arithmetic.traits.xors and "POPC" not in asked)
+    }
+    return [atom for atom in atoms if atom not in unasked or (patterns and len(unasked) == len(atoms))]

@@ -12,7 +12,7 @@ USERS_TESTS = """
 import numpy as np, pytest
 from mmaengine import mma
 
-@pytest.mark.mma("SM80_16x8x*_F32BF16BF16F32", arch="H100", backend=["reference", "cpu"])
+@pytest.mark.mma("SM80_16x8x*_F32BF16*", arch="H100", backend=["reference", "cpu"])
 def test_ones(mma_atom, mma_backend):
     m, n, k = mma_atom.shape
     assert (mma(np.ones((m, k)), np.ones((k, n)), atom=mma_atom, backend=mma_backend) == k).all()

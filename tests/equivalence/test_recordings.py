@@ -115,7 +115,7 @@ def test_a_failure_loses_neither_the_other_atoms_nor_an_old_file(tmp_path):
         return faithful(job)
 
     path = tmp_path / "card.npz"
-    assert not record(path, MockCard(compute), "SM80_16x8x*_F32BF16*", outputs=1)
+    assert not record(path, MockCard(compute), "SM80_16x8x*_F32BF16BF16F32", outputs=1)
     with pytest.raises(BackendError, match="nothing was written"):
         record(path, MockCard(compute), "SM80_16x8x8_F32BF16BF16F32", outputs=1)
     assert [row.atom for row in replay(path).rows] == [BF16]

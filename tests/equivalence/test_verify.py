@@ -79,7 +79,7 @@ def test_a_fault_only_in_the_tail_of_a_gemm_is_caught():
 
 
 def test_a_faithful_card_passes_and_the_report_says_what_ran():
-    report = verify(MockCard(), "SM80_16x8x*_F32BF16*", outputs=20_000)
+    report = verify(MockCard(), "SM80_16x8x*_F32BF16BF16F32", outputs=20_000)
     assert report
     assert [(row.arch, row.source, row.evidence) for row in report.rows] == [("sm90", "hardware", "measured")] * 2
     assert report.outputs >= 20_000
@@ -88,7 +88,8 @@ def test_a_faithful_card_passes_and_the_report_says_what_ran():
 
 
 def test_hardware_runs_all_its_atoms_and_models_one_for_each_model(pytestconfig):
-    assert choose_atoms(MockCard())[0] == atoms(arch="sm90")
+    everything = [atom.with_selector(n) for atom in atoms(arch="sm90") for n in range(atom.selectors)]
+    assert choose_atoms(MockCard())[0] == everything
     with catalog.isolated():
         users = catalog.load_specs(pytestconfig.rootpath / "examples/my_mma.yaml")
         chosen = choose_atoms(get_backend("cpu"))[0]
@@ -123,7 +124,7 @@ def test_an_atom_that_cannot_run_fails_without_hiding_the_rest():
             raise BackendError("The kernel did not compile")
         return faithful(job)
 
-    report = verify(MockCard(compute), "SM80_16x8x*_F32BF16*", outputs=1)
+    report = verify(MockCard(compute), "SM80_16x8x*_F32BF16BF16F32", outputs=1)
     assert [row.passed for row in report.rows] == [False, True]
     assert not report
     assert "did not compile" in str(report)

@@ -83,7 +83,11 @@ def test_the_pipeline_neither_spills_nor_serialises(plan, tmp_path):
 def test_emit_needs_no_toolkit(arch):
     for atom in issuable(arch)[::15]:
         for kernel in kernels_of(atom):
-            opcode = re.sub(r"m64n\d+", "m64n256" if kernel == "gemm" else r"\g<0>", atom.bindings["ptx"].split()[0])
+            opcode = re.sub(
+                r"m64n\d+",
+                "m64n256" if kernel == "gemm" and pipeline.serves(atom) else r"\g<0>",
+                atom.bindings["ptx"].split()[0],
+            )
             assert f"{opcode} {{%0" in NVIDIA.emit(atom, kernel)
 
 
