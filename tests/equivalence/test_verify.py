@@ -95,7 +95,8 @@ def test_hardware_runs_all_its_atoms_and_models_one_for_each_model(pytestconfig)
         chosen = choose_atoms(get_backend("cpu"))[0]
         models = {each.model for entry in catalog.entries() for each in entry.implementations.values()}
     assert {atom.arithmetic.model for atom in chosen} == models
-    assert len(chosen) < len(models) + 10
+    assert sum(not atom.sparse_group for atom in chosen) < len(models) + 10
+    assert {atom.sparse_group for atom in chosen} == {None, 2, 4, 8}
     assert users[0].name in {atom.name for atom in chosen}
 
 
