@@ -107,7 +107,7 @@ class Exact(FloatKind, frozen=True, kw_only=True, tag="exact"):
             total = terms[0].value
             for x, y in zip(a[1:], b[1:], strict=True):
                 total = multiply_add(x.value, y.value, total)
-            total = exact_sum(total, c)
+            total = lanes.add_for_rounding(total, c)
         else:
             values = [term.value for term in terms] + ([] if c is None else [c.astype(np.float64)])
             total = _sum_to_odd(values) if len(values) > 1 else values[0]

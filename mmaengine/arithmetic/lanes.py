@@ -13,7 +13,7 @@ import numpy as np
 
 from ..numerics.codec import NO_EXPONENT, decode, exponent_of, leading_exponent
 from ..numerics.formats import F32, FloatFormat, Rounding
-from ..numerics.primitives import Values, bits_of, power_of_two, truncate_to_f32
+from ..numerics.primitives import Values, bits_of, power_of_two, to_odd, truncate_to_f32, two_sum
 from ..numerics.rounding import binade, round_to_integer, round_to_precision
 
 # narrow_lanes.md derives these, and the constants of NarrowLanes.
@@ -190,6 +190,10 @@ class NarrowLanes(Lanes):
         if fmt.max_exponent < 127:
             self.margins.append(int(bits_of(np.float32(fmt.max))) - bits_of(abs(rounded)))
         return rounded
+
+    def add_for_rounding(self, total: Values, c: Values) -> Values:
+        """A float64 that rounds to float32, or to less, as the exact sum of a float64 and the accumulator does."""
+        return to_odd(*two_sum(total, c.astype(np.float64)))
 
     def floor_and_round(self, count: Values, unit: Values, bits: int) -> Values:
         dropped = (1 << (52 - bits)) - 1

@@ -159,7 +159,10 @@ class Clustered(Dot, frozen=True, kw_only=True, tag="clustered"):
         fmt = self._step_format(arithmetic)
         terms = products(a, b)
         clusters = [terms[at : at + self.cluster] for at in range(0, len(terms), self.cluster)]
-        c_unit = np.maximum(leading_exponent(c), fmt.min_exponent) - self.leading_bits
+        leading = leading_exponent(c)
+        if not lanes.narrow or fmt.min_exponent >= lanes.lowest_exponent:  # else the products' unit is above the floor
+            leading = np.maximum(leading, fmt.min_exponent)
+        c_unit = leading - self.leading_bits
         count, grid = add_in_clusters(lanes, clusters, self.alignment_bits, "down", c_unit)
         vanishes = leading_exponent(c) < grid
         if not lanes.narrow:

@@ -16,6 +16,8 @@ _FUNCTIONS = {
     **{name: name for name in ("trunc", "floor", "ceil", "rint", "copysign")},
     **{"absolute": "fabs", "maximum": "fmax", "minimum": "fmin", "fused_multiply_add": "fma", "multiply_add": "fma"},
 }
+# HIP has these functions too, but ignores their rounding modes.
+_DIRECTED = {"truncate_to_f32": "__int2float_rz", "add_floor": "__fma_rd"}
 _TO_FLOAT = {4: "__int_as_float", 8: "__longlong_as_double"}
 _FROM_FLOAT = {4: "__float_as_int", 8: "__double_as_longlong"}
 
@@ -58,9 +60,9 @@ class Statements(Printer[Expression]):
             return value.detail
         if value.op == "constant":
             return Expression(_literal(value.detail))
-        if value.op == "primitive" and value.detail.__name__ == "truncate_to_f32":
-            portable = self.expanded(value)  # HIP has the function too, but ignores its rounding mode
-            text, indices = f"CUDA_OR(__int2float_rz({arguments[0].text}), {portable.text})", portable.indices
+        if value.op == "primitive" and value.detail.__name__ in _DIRECTED:
+            portable, listed = self.expanded(value), ", ".join(argument.text for argument in arguments)
+            text, indices = f"CUDA_OR({_DIRECTED[value.detail.__name__]}({listed}), {portable.text})", portable.indices
         elif value.op == "source":
             text, indices = value.detail
         elif value.op == "look_up":

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
-from ..arithmetic.lanes import CHECK_EVERY, exponent_range, ranges_fit
+from ..arithmetic.lanes import CHECK_EVERY, PRODUCT_WINDOW, exponent_range, ranges_fit
 from ..isa import SCALE_OF
-from ..numerics import BUILTIN_FORMATS, NO_EXPONENT, Cast
+from ..numerics import BUILTIN_FORMATS, NO_EXPONENT, Cast, FloatFormat, Format, Rounding, Values
+from ..numerics.primitives import power_of_two, primitive
 from .cuda import Statements, register_type, source, stored_type
 from .templates import render
-from .trace import Value
+from .trace import Value, as_value
 
 _SHARED_BYTES = 40 * 1024
 _DEPTH = 16
@@ -51,6 +52,30 @@ def depth_of(arithmetic: Arithmetic, block: Block, narrow: bool) -> int:
     return min(wanted, _SHARED_BYTES // (per_k * unit)) * unit
 
 
+@primitive
+def add_floor(a: Values, b: Values, c: Values) -> Values:
+    """c + floor(a * b), for an exact product, and float64 sums whose last bit is the unit."""
+    return np.floor(a * b) + c
+
+
+class _WideLanes(Lanes):
+    def add_aligned(self, values: Sequence[Values], unit: Values, rounding: Rounding, limits: Sequence[int]) -> Values:
+        """A multiply-add that rounds down does three operations' work. Zeros sum to +0, as every step's do."""
+        if rounding != "down" or sum(limits) >> 44:
+            return super().add_aligned(values, unit, rounding, limits)
+        scale, lever = power_of_two(-unit, np.float64), as_value(1.5 * 2.0**52, np.float64)
+        sums = [lever, lever]  # two, so that neither waits for the other
+        for at, value in enumerate(values):
+            sums[at % 2] = add_floor(value.astype(np.float64), scale, sums[at % 2])
+        return (sums[0] - lever) + (sums[1] - lever)
+
+
+def lanes_for(arithmetic: Arithmetic, narrow: bool) -> Lanes:
+    if narrow:
+        return NarrowLanes()
+    return Lanes() if getattr(arithmetic.model, "exact_block", None) else _WideLanes()  # such terms pass their limits
+
+
 def statements(*assignments: tuple[str, Value] | tuple[str, Value, str], printer: Statements | None = None) -> str:
     printer = printer or Statements()
     for assignment in assignments:
@@ -58,19 +83,43 @@ def statements(*assignments: tuple[str, Value] | tuple[str, Value, str], printer
     return "\n".join(printer.lines)
 
 
+def _is_small(fmt: FloatFormat) -> bool:
+    """Like f16 or fp8: no product of two such numbers lies below the narrow lanes' window."""
+    is_above = fmt.smallest_subnormal**2 >= 2.0 ** PRODUCT_WINDOW[0]
+    return fmt.signed and fmt.has_zero and fmt.exponent_bits <= 5 and fmt.bias >= 0 and is_above
+
+
+def _widened(fmt: FloatFormat, codes: Values) -> Values:
+    """A shorter `decode`, where subnormals cost no time. An infinity gives NaN: narrow lanes take neither."""
+    at_top = codes.astype(np.int32) << (32 - fmt.bits)
+    fields = -(1 << 31) | ((1 << fmt.magnitude_bits) - 1) << (23 - fmt.fraction_bits)
+    value = (at_top >> (8 - fmt.exponent_bits) & fields).view(np.float32) * 2.0 ** (127 - fmt.bias)
+    if not fmt.has_nan:
+        return value
+    return np.where(at_top == -(1 << 31) if fmt.specials == "fnuz" else abs(value) > fmt.max, np.nan, value)
+
+
+def _decoding(arithmetic: Arithmetic, narrow: bool, fmt: Format) -> str:
+    """From `code` and any `scale`: `value` and `exponent`, and the `low` and `high` that the windows need."""
+    code = source("code", fmt.code_dtype)
+    if not (narrow and isinstance(fmt, FloatFormat) and _is_small(fmt)) or arithmetic.scale:
+        scale = source("scale", arithmetic.scale.code_dtype) if arithmetic.scale else None
+        term = arithmetic.load(lanes_for(arithmetic, narrow), fmt, code, scale)
+        low, high = exponent_range(term, bool(arithmetic.scale))
+        return statements(("value", term.value), ("exponent", term.exponent), ("low", low), ("high", high))
+    lines = [statements(("float widened", _widened(fmt, code)))]
+    if (fmt.exponent_bits, fmt.bias, fmt.specials, fmt.padding_bits) == (5, 15, "ieee", 0):
+        lines.append(f"widened = WIDEN_F16(code << {16 - fmt.bits}, widened);")
+    value, exponent = arithmetic.model.term(arithmetic, fmt, source("widened", np.float32))
+    lines.append(f"low = {fmt.min_exponent - fmt.fraction_bits};")
+    return "\n".join([*lines, "{", statements(("value", value), ("exponent", exponent), ("high", exponent)), "}"])
+
+
 def shared_parts(
     arithmetic: Arithmetic, narrow: bool, accumulator: str, indices: str = "", sparse_group: int | None = None
 ) -> dict[str, Any]:
     """What a GEMM's template needs besides the fold. `check` is for the accumulators at all of the `indices`."""
-    lanes, dtype = NarrowLanes() if narrow else Lanes(), arithmetic.accumulator_dtype
-
-    def decoding(role: str) -> str:
-        fmt = getattr(arithmetic, role)
-        scale = source("scale", arithmetic.scale.code_dtype) if arithmetic.scale else None
-        term = arithmetic.load(lanes, fmt, source("code", fmt.code_dtype), scale)
-        low, high = exponent_range(term, bool(arithmetic.scale))
-        return statements(("value", term.value), ("exponent", term.exponent), ("low", low), ("high", high))
-
+    dtype = arithmetic.accumulator_dtype
     formats = {role: getattr(arithmetic, role) for role in "abcd"} | dict.fromkeys(SCALE_OF.values(), arithmetic.scale)
     formats["index"] = sparse_group and BUILTIN_FORMATS["u8"]
     ranges: Any = [tuple(source(f"{role}_{end}", np.int32) for end in ("low", "high")) for role in "ab"]
@@ -83,7 +132,7 @@ def shared_parts(
         "code_types": {role: stored_type(fmt.code_dtype) for role, fmt in formats.items() if fmt},
         "value_type": register_type(arithmetic.model.value_dtype(arithmetic, narrow)),
         "accumulator_type": register_type(dtype),
-        "decode": {role: decoding(role) for role in "ab"},
+        "decode": {role: _decoding(arithmetic, narrow, getattr(arithmetic, role)) for role in "ab"},
         "start": statements((accumulator, arithmetic.start(source("code", arithmetic.c.code_dtype)))),
         "check": statements(("faults", arithmetic.margin(source(accumulator, dtype, indices)), "|=")),
         "fit": statements(("fits", ranges_fit(*ranges))),
@@ -107,7 +156,7 @@ def gemm_source(
 
     def folding(together: bool) -> str:
         """For all of a thread's outputs together, or for the one at i and j."""
-        lanes = NarrowLanes() if narrow else Lanes()
+        lanes = lanes_for(arithmetic, narrow)
         a, b = (
             stored_terms(arithmetic, narrow, role, f"[k + {{}}][{role}_first + {index}]", index if together else "")
             for role, index in zip("ab", "ij", strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from random_models import KINDS, builtin_atoms, random_atom
 
-from mmaengine import convert, from_bits, gemm, get_atom, get_backend, quantize, samples, to_bits
+from mmaengine import Job, convert, from_bits, gemm, get_atom, get_backend, quantize, samples, to_bits
 from mmaengine.api.backends import run
 from mmaengine.errors import ArgumentError, BackendError
 from mmaengine.numerics.casts import Convert
@@ -33,6 +33,7 @@ ONE_OF_EACH_KIND = [
     ("RDNA3_16x16x16_F16F16F16F16", None),
     ("RDNA4_16x16x16_F32BF16BF16F32", None),
     ("RDNA4_16x16x16_S32S8U8S32_SATURATE", None),
+    ("XE_8x16x16_F32F16F16F32", None),
     ("SM80_16x8x32_F32BF16BF16F32_SPARSE", "A100"),
     ("SM80_16x8x16_F32TF32TF32F32_SPARSE", None),
     ("SM120_16x8x128_F32E2M1E2M1F32_NV_SPARSE", None),
@@ -50,6 +51,7 @@ def with_k_innermost(job):
 
 def thin_jobs(atom):
     """Along each factor, in single elements and in vectors."""
+    yield samples.sample(atom, 400, shape=(1, 2, long_k(atom, atom.shape.k + 1)))  # few enough to stay on narrow lanes
     yield samples.sample(atom, 30, shape=(2, 35, long_k(atom, 301)))
     yield samples.sample(atom, 30, shape=(33, 1, long_k(atom, 272)))
     yield with_k_innermost(samples.sample(atom, 30, shape=(1, 9, long_k(atom, 528))))
@@ -63,13 +65,23 @@ def test_kernel_text_on_the_cpu(host_as_gpu, name, arch):
         np.testing.assert_array_equal(gpu.emulate(job), run(job, "cpu"))
 
 
-@pytest.mark.parametrize(("name", "arch"), ONE_OF_EACH_KIND)
-def test_thin_kernel_text_on_the_cpu(host_as_gpu, monkeypatch, name, arch):
-    monkeypatch.setattr(gpu, "_STRIPS_EACH", 1000)
+@pytest.fixture
+def always_thin(monkeypatch):
+    monkeypatch.setattr(gpu, "_STRIPS_EACH", 10_000)
     monkeypatch.setattr(gpu, "_LONG_SUM", 1)
     monkeypatch.delattr(gpu, "choose_block")
-    for job in itertools.islice(thin_jobs(get_atom(name, arch)), 3 if arch else 1):
+
+
+@pytest.mark.parametrize(("name", "arch"), ONE_OF_EACH_KIND)
+def test_thin_kernel_text_on_the_cpu(host_as_gpu, always_thin, name, arch):
+    for job in itertools.islice(thin_jobs(get_atom(name, arch)), 4 if arch else 2):
         np.testing.assert_array_equal(gpu.emulate(job), run(job, "cpu"))
+
+
+def test_a_tiny_accumulator_breaks_a_tie_in_the_thin_kernel(host_as_gpu, always_thin):
+    a, c = to_bits(convert([[[1, 2**-12]]], "bf16")), to_bits(np.float32([[[2**-80]]]))
+    job = Job(get_atom("CDNA1_16x16x8_F32BF16BF16F32"), a, a.swapaxes(1, 2), c)
+    assert gpu.emulate(job).view(np.float32) == 1 + 2**-23
 
 
 @pytest.mark.parametrize(("source", "target"), [("f64", "e4m3"), ("bf16", "s4"), ("e5m2fnuz", "tf32")])
@@ -123,12 +135,14 @@ def differs(job, multiply):
     return not np.array_equal(got.get(), run(job, "cpu"))
 
 
+def every_model():
+    found = {(atom.arithmetic.model, atom.types[1] == "bf16", atom.scale_block): atom for atom in builtin_atoms()}
+    return [*found.values(), *(random_atom(kind, seed) for kind in KINDS for seed in range(3))]
+
+
 @on_gpu
 def test_every_model_on_the_gpu():
-    atoms = list(
-        {(atom.arithmetic.model, atom.types[1] == "bf16", atom.scale_block): atom for atom in builtin_atoms()}.values()
-    )
-    atoms += [random_atom(kind, seed) for kind in KINDS for seed in range(3)]
+    atoms = every_model()
 
     def check(atom):
         job = samples.sample(atom, 2000, shape=(2, 3, long_k(atom, 2 * atom.shape.k + 1)))
@@ -152,14 +166,18 @@ def test_large_odd_and_transposed_jobs():
 
 
 @on_gpu
-def test_thin_jobs():
-    def check(case):
-        return any(differs(job, gpu.emulate) for job in thin_jobs(get_atom(*case)))
+def test_every_model_on_thin_jobs(always_thin):
+    def check(atom):
+        return any(differs(job, gpu.emulate) for job in itertools.islice(thin_jobs(atom), 4 if atom in kinds else 2))
 
+    kinds = [get_atom(*case) for case in ONE_OF_EACH_KIND]
+    atoms = [
+        atom
+        for atom in (*kinds, *every_model())
+        if gpu.stages_of(atom.arithmetic, gpu.Strip("b", 1, atom.sparse_group))
+    ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        assert not [
-            case for case, wrong in zip(ONE_OF_EACH_KIND, pool.map(check, ONE_OF_EACH_KIND), strict=True) if wrong
-        ]
+        assert not [atom for atom, wrong in zip(atoms, pool.map(check, atoms), strict=True) if wrong]
 
 
 @on_gpu

@@ -13,6 +13,7 @@ from stand_ins.toolchains import hiprtc, joined, ocloc, run, zig
 from mmaengine import header
 from mmaengine.api.backends import get_backend
 from mmaengine.codegen.gpu_kernels import Block, elementwise_source, gemm_source
+from mmaengine.codegen.gpu_thin import Strip, thin_source
 from mmaengine.codegen.tiling import tilings
 from mmaengine.numerics.casts import Convert
 from mmaengine.numerics.formats import F32
@@ -110,6 +111,7 @@ def test_hiprtc_builds_the_kernels_of_backend_gpu(tmp_path):
     library, gpu = hiprtc(), Gpu(0, "amd", "", "gfx942", 1, "", "")
     unit = get_atom("SM80_16x8x16_F32BF16BF16F32").arithmetic
     sources = [gemm_source(unit, Block(64, 32, 4, 4), narrow) for narrow in (True, False)]
+    sources.append(thin_source(get_atom("SM80_16x8x16_F32F16F16F32").arithmetic, Strip("a", 8, sparse_group=4)))
     for source in [*sources, elementwise_source(Convert(F32, unit.a, "up", "ieee"), [F32.code_dtype])]:
         (tmp_path / "k.hip").write_text(source)
         options = [f"--offload-arch={gpu.target}", "--std=c++17", *exact_options(gpu)]

@@ -1,12 +1,13 @@
 """Backend `gpu`: any architecture's model on a CuPy device, by its own matrix instructions where they give the bits."""
 
 from functools import cache, lru_cache
+from itertools import starmap
 
 import numpy as np
 
 from ...arithmetic import Arithmetic
 from ...codegen.gpu_kernels import Block, depth_of, gemm_source
-from ...codegen.gpu_thin import LANES, Strip, strip_for, thin_source
+from ...codegen.gpu_thin import LANES, Strip, stages_of, thin_source
 from ...errors import BackendError, UnsupportedError
 from ...isa import ROLES, Atom
 from ...support import ceil_div, track
@@ -24,7 +25,10 @@ from .shortcuts import Shortcut, best_shortcut, native_job, passes_trial
 _WORK_AT_ONCE = 1 << 39  # multiply-adds in one launch, between two looks at Ctrl-C
 _SMALL_TILE = 64
 _LONG_SUM = 256
-_STRIPS_EACH = 16
+_STRIPS_EACH = 6
+_THREAD_TILES = {2048: (4, 4), 1024: (2, 4), 128: (2, 2), 0: (1, 1)}  # by the least outputs in a block
+_COST_OF_AN_OUTPUT = {16: 1.0, 8: 1.06, 4: 1.12, 1: 2.0}  # by how many a thread has
+_IDLE_THREADS = 96  # latency costs a multiprocessor about as much as so many more threads would
 _HARDWARE = {"nvidia": NvidiaBackend(), "amd": AmdBackend()}
 
 
@@ -76,11 +80,12 @@ def emulate(job: Job) -> Array:
     memory, arithmetic = current_memory(), job.atom.arithmetic
     gpu = memory.gpu
     (batch, m, n, _), k = job.extents, job.a.shape[2]
-    strip = choose_strip(job, gpu.processors)
-    block = strip or choose_block(arithmetic, batch, m, n, gpu.processors, job.atom.sparse_group)
-    blocks = batch * ceil_div(m, block.rows) * ceil_div(n, block.columns)
+    block = choose_strip(job, gpu.processors) or choose_block(
+        arithmetic, batch, m, n, gpu.processors, job.atom.sparse_group
+    )
+    blocks, kernels = batch * ceil_div(m, block.rows) * ceil_div(n, block.columns), _kernels(gpu, arithmetic, block)
     d = memory.for_kernels((batch, m, n), arithmetic.d.code_dtype)
-    flags = memory.for_kernels((blocks,), np.dtype(np.uint8)) if arithmetic.has_narrow_lanes else None
+    flags = memory.for_kernels((blocks,), np.dtype(np.uint8)) if len(kernels) > 1 else None
     operands = [m, n, k]
     for codes in (job.operands.get(role) for role in ROLES if role in job.atom.operands and role != "d"):
         operands += (None, 0, 0, 0) if codes is None else (codes, *(step // codes.itemsize for step in codes.strides))
@@ -92,48 +97,55 @@ def emulate(job: Job) -> Array:
             count = min(at_once, blocks - first)
             if first:
                 wait_for_device()
-            for narrow in (True, False) if arithmetic.has_narrow_lanes else (False,):
-                _kernel(gpu, arithmetic, block, narrow)((count,), (block.threads,), d, flags, first, *operands)
+            for kernel in kernels:
+                kernel((count,), (block.threads,), d, flags, first, *operands)
             advance(count)
     return d
 
 
+@lru_cache(4096)
 def choose_block(
     arithmetic: Arithmetic, batch: int, m: int, n: int, processors: int, sparse_group: int | None = None
 ) -> Block:
-    """The largest that the job fills, and that leaves work for every multiprocessor."""
-    for size in (64, 32, 16, 8):
-        rows, columns = (min(size, max(8, 1 << (extent - 1).bit_length())) for extent in (m, n))
-        each = 4 if rows * columns > 1024 else 2 if rows * columns > 64 else 1
-        # Warps of one block align, convert and wait together, so more and smaller blocks keep the units busier.
-        block = Block(
-            rows, min(columns, 32) if arithmetic.model.aligns and rows == 64 else columns, each, each, sparse_group
+    """The quickest that fits in shared memory, by a model fitted to an H100's times."""
+
+    def shaped(rows: int, columns: int) -> Block:
+        rows, columns = (
+            min(size, max(8, 1 << (extent - 1).bit_length())) for size, extent in ((rows, m), (columns, n))
         )
-        busy = batch * ceil_div(m, rows) * ceil_div(n, block.columns) >= processors or size <= 16
-        if busy and depth_of(arithmetic, block, narrow=False):
-            break
-    return block
+        each = next(each for least, each in _THREAD_TILES.items() if rows * columns >= least)
+        return Block(rows, columns, *each, sparse_group)
+
+    def duration(block: Block) -> float:
+        rounds = ceil_div(batch * ceil_div(m, block.rows) * ceil_div(n, block.columns), processors)
+        decoding = (1.5 if arithmetic.model.aligns else 10) * (1 / block.rows + 1 / block.columns)
+        cost = decoding + _COST_OF_AN_OUTPUT[block.thread_rows * block.thread_columns]
+        return block.rows * block.columns * cost * (rounds + _IDLE_THREADS / block.threads)
+
+    # Warps of one block align, convert and wait together, so more and smaller blocks keep the units busier.
+    sizes = [(64, 32 if arithmetic.model.aligns else 64), (32, 32), (16, 32), (16, 16)]
+    fitting = [block for block in starmap(shaped, sizes) if depth_of(arithmetic, block, narrow=False)]
+    return min(fitting, key=duration, default=shaped(8, 8))
 
 
 def choose_strip(job: Job, processors: int) -> Strip | None:
     """If the job has too few sums to keep tiles busy, and they are long."""
-    (batch, m, n, _), k, arithmetic = job.extents, job.a.shape[2], job.atom.arithmetic
-    wide = "b" if n >= m else "a"
+    (batch, m, n, _), k = job.extents, job.a.shape[2]
     strips = batch * min(m, n) * ceil_div(max(m, n), LANES)
-    tiles = batch * ceil_div(m, 8) * ceil_div(n, 8)
-    if k < _LONG_SUM or strips > max(_STRIPS_EACH * processors, tiles):
+    if k < _LONG_SUM or strips > max(_STRIPS_EACH * processors, batch * ceil_div(m, 8) * ceil_div(n, 8)):
         return None
-    strip = strip_for(arithmetic, wide, job.atom.sparse_group)
-    if strip is None:
-        return None
-    roles = ["b"] if wide == "b" else [role for role in ("a", "index") if role in job.operands]
-    run = min(cupy_matrices(job.operands[role], role == "b").run(True, strip.span) for role in roles)
-    return strip._replace(run=run if run >= 4 else 1)
+    roles = ["b"] if n >= m else [role for role in ("a", "index") if role in job.operands]
+    run = min(cupy_matrices(job.operands[role], role == "b").run(along_columns=True) for role in roles)
+    strip = Strip(roles[0], run, job.atom.sparse_group)
+    return strip if stages_of(job.atom.arithmetic, strip) else None
 
 
 @cache
-def _kernel(gpu: Gpu, arithmetic: Arithmetic, block: Block | Strip, narrow: bool) -> Kernel:
-    text = (
-        thin_source(arithmetic, block, narrow) if isinstance(block, Strip) else gemm_source(arithmetic, block, narrow)
-    )
-    return Kernel(text, "emulate", exact_options(gpu))
+def _kernels(gpu: Gpu, arithmetic: Arithmetic, block: Block | Strip) -> list[Kernel]:
+    """To be launched in turn."""
+    if isinstance(block, Strip):
+        texts = [thin_source(arithmetic, block)]
+    else:
+        lanes = (True, False) if arithmetic.has_narrow_lanes else (False,)
+        texts = [gemm_source(arithmetic, block, narrow) for narrow in lanes]
+    return [Kernel(text, "emulate", exact_options(gpu)) for text in texts]
