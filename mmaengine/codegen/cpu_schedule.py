@@ -26,8 +26,12 @@ from .trace import as_value
 # The arrays that are arguments, in order. A may come in three pieces.
 ARRAYS = ("d", "c", "bias", "scale_a", "scale_b", "index", "a", "a1", "a2", "b", "a_zeros", "b_zeros")
 WINDOW = -1  # in the place of an array's number
-PACKED_DEPTH, PACKED_WIDTH = 64, 32  # a window is packed in panels of this size
-_BYTES_AHEAD, _ROWS_AHEAD = 256, 4
+_BYTES_AHEAD, _ROWS_AHEAD = 576, 4
+
+
+def packed_width(dtype: np.dtype[Any]) -> int:
+    """The columns that are packed at once, for an instruction's B of this type."""
+    return 64 if dtype.itemsize <= 2 else 32
 
 
 class Command(IntEnum):
@@ -84,11 +88,11 @@ class ScheduleKernel(GridKernel):
 
     def compute(self, entry: Values, top: Values, left: Values) -> None:
         f, arithmetic, product, width = self.f, self.arithmetic, self.product, self.product.tile.width
-        window = self.scratch + scratch_bytes(arithmetic)
+        window, packed = self.scratch + scratch_bytes(arithmetic), packed_width(arithmetic.b.code_dtype)
         block = Block(
             *(self.arrays.address(), entry, top, left, product.rows, product.columns),
             *(product.tiled_rows, as_value(width, np.int64), product.accumulators.address()),
-            *(window + self.window_bytes, window, f.now(pieces_of(product.columns, PACKED_WIDTH) * PACKED_WIDTH)),
+            *(window + self.window_bytes, window, f.now(pieces_of(product.columns, packed) * packed)),
         )
         told, done = f.local(np.int64, len(block)), Variable(f, as_value(0, np.int64))
         for place, value in enumerate(block):
@@ -204,9 +208,10 @@ class _Packer:
         self.pieces, self.rows_apart = pieces, f.now(words.load(0))
         self.b = block.view(f, ARRAYS.index("b"), "b", dtype)
         self.window = f.buffer(block.window, result_dtype(pieces[0], dtype) if pieces else dtype)
+        self.width = packed_width(self.window.dtype)
 
     def prefetch(self, k: Values, column: Values) -> None:
-        for line in range(0, PACKED_WIDTH * self.b.codes.dtype.itemsize, LINE_BYTES):
+        for line in range(0, self.width * self.b.codes.dtype.itemsize, LINE_BYTES):
             self.f.prefetch(self.b.address(k, column) + line)
 
     def store(self, row: Values, column: Values, codes: Values) -> None:
@@ -217,29 +222,31 @@ class _Packer:
 def pack_by_rows(dtype: np.dtype[Any], pieces: Sequence[Cast], vector_bytes: int) -> tuple[Function, Values]:
     """The other words are the window's rows, and the k of each, which is negative for zeros."""
     packer = _Packer(dtype, pieces, vector_bytes)
-    f, words, columns = packer.f, packer.words, packer.block.columns
+    f, words, columns, width = packer.f, packer.words, packer.block.columns, packer.width
     with f.loop(0, words.load(1)) as row:
         k, later = (f.now(words.load(2 + at)) for at in (row, np.minimum(row + _ROWS_AHEAD, words.load(1) - 1)))
-        with f.loop(0, columns, PACKED_WIDTH) as column:
+        with f.loop(0, columns, width) as column:
             packer.prefetch(later, column)
-            packer.store(row, column, packer.b.vector(k, column, np.where(k < 0, 0, columns - column), PACKED_WIDTH))
+            packer.store(row, column, packer.b.vector(k, column, np.where(k < 0, 0, columns - column), width))
     return f, as_value(0, np.int64)
 
 
 def pack_by_columns(dtype: np.dtype[Any], pieces: Sequence[Cast], vector_bytes: int) -> tuple[Function, Values]:
     """The other words are the first k, the number of k and of rows of zeros, and the window's row for each of both."""
     packer = _Packer(dtype, pieces, vector_bytes)
-    f, words, columns = packer.f, packer.words, packer.block.columns
+    f, words, columns, width = packer.f, packer.words, packer.block.columns, packer.width
     first, count, zeros = (f.now(words.load(word)) for word in (1, 2, 3))
-    copy = f.local(dtype, PACKED_DEPTH * PACKED_WIDTH)
-    with f.loop(0, columns, PACKED_WIDTH) as column:
-        with f.loop(0, count, PACKED_DEPTH) as top:
-            depth = f.now(np.minimum(count - top, PACKED_DEPTH))
-            panel = Panel(copy, PACKED_WIDTH, packer.b, (first + top, column), (first + count, columns), depth)
+    deepest = 128 if dtype.itemsize <= 2 else 64
+    copy = f.local(dtype, deepest * width)
+    with f.loop(0, columns, width) as column:
+        with f.loop(0, count, deepest) as top:
+            depth = f.now(np.minimum(count - top, deepest))
+            panel = Panel(copy, width, packer.b, (first + top, column), (first + count, columns), depth)
             with f.loop(0, depth) as k:
-                ahead = first + top + _BYTES_AHEAD // dtype.itemsize + (k & -PACKED_WIDTH)
-                packer.prefetch(ahead, column + (k & PACKED_WIDTH - 1))
+                lane = quotient(k, deepest // width)
+                ahead = first + top + _BYTES_AHEAD // dtype.itemsize + (k * width - lane * deepest)
+                packer.prefetch(ahead, column + lane)
                 packer.store(words.load(4 + top + k), column, f.now(panel.row(k)))
         with f.loop(count, count + zeros) as at:
-            packer.store(words.load(4 + at), column, splat(as_value(0, dtype), PACKED_WIDTH))
+            packer.store(words.load(4 + at), column, splat(as_value(0, dtype), width))
     return f, as_value(0, np.int64)

@@ -127,6 +127,8 @@ class _Recording(Walk[_Formula]):
         return _Formula(nested(cast, *(term.cast for term in terms)), inputs, result, sums)
 
     def _in_one_kernel(self, order: Sum, total: _Formula | None) -> _Formula | None:
+        if isinstance(self.wide, IntFormat) and not self.atom.arithmetic.traits.saturates:
+            return self._run(range(self.k), total)  # sums that wrap are the same in any order
         length = order.part_length if self.parts_as_one and not self.schedule.pieces else None
         if not length or length % self.atom.shape.k:
             return None

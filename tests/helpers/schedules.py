@@ -43,7 +43,7 @@ def cancelling(seed, m, n, k, dtype):
     return a.astype(np.float32).astype(dtype), b.astype(np.float32).astype(dtype)
 
 
-def random_call(seed):
+def random_call(seed, rows=0, columns=0):
     """Operands and keywords for `gemm`, with a random mixture of a schedule's options."""
     rng = np.random.default_rng(seed)
 
@@ -51,6 +51,7 @@ def random_call(seed):
         return choices[rng.integers(len(choices))]
 
     m, n, k = int(rng.integers(1, 7)), int(rng.integers(1, 7)), int(rng.integers(1, 300))
+    m, n = m + rows, n + columns
     kind = pick("half", "half", "pieces", "plain", "fp8", "int8", "half accumulator")
     dtype = {"pieces": np.float32, "plain": np.float32, "fp8": ml_dtypes.float8_e4m3fn, "int8": np.int8}
     spread = 2.0 ** rng.integers(-3, 3, (k, 1)) if kind != "int8" else 30

@@ -82,6 +82,14 @@ def test_each_option_is_the_steps_that_it_names():
         assert same_bits(h100(A, B, **options), expected), options
 
 
+@pytest.mark.parametrize("atom", ["SM80_16x8x32_S32S8S8S32", "SM80_16x8x32_S32S8S8S32_SATURATE"])
+def test_only_sums_that_saturate_show_their_order(atom):
+    a, b = np.full((1, 64), 100, np.int8), np.int8([[100]] * 32 + [[-50]] * 32)
+    c = np.int32([[2**31 - 1]])
+    assert h100(a, b, c, atom=atom, split_k=2).item() == 160_000 - 1 - 2**31
+    assert (h100(a, b, c, atom=atom).item() > 0) == atom.endswith("SATURATE")
+
+
 def test_each_operand_has_its_own_rounding():
     x = np.float32([[1 + 2.0**-12]])
     assert [h100(x, x, rounding=each).item() for each in ("up/down", ("up", "up"))] == [

@@ -11,7 +11,6 @@ import numpy as np
 
 from ...codegen.cpu_schedule import (
     ARRAYS,
-    PACKED_DEPTH,
     WINDOW,
     Command,
     Place,
@@ -133,7 +132,9 @@ class Commands:
             return
         present, zeros = np.flatnonzero(ks != PADDING), np.flatnonzero(ks == PADDING)
         first = int(ks[present].min(initial=self.program.k))
-        rows = np.full(min(round_up(len(present), PACKED_DEPTH), self.program.k - first), self._rows_apart - 1)
+        rows = np.full(
+            min(round_up(len(present), LINE_BYTES // factor[0].itemsize), self.program.k - first), self._rows_apart - 1
+        )
         rows[ks[present] - first] = present
         words = self._rows_apart, first, len(rows), len(zeros), *rows.tolist(), *zeros.tolist()
         self._write(_address(pack_by_columns, *factor), *words)

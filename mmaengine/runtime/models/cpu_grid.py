@@ -58,7 +58,7 @@ def run_grid(
 
     def compiled(is_fallback: bool) -> native.Native:
         narrow = arithmetic.has_narrow_lanes and not is_fallback
-        return _kernel(arithmetic, narrow, tile_for(arithmetic, narrow, m, n, picked), kernel, options)
+        return _kernel(arithmetic, narrow, tile_for(arithmetic, narrow, m, min(n, largest[1]), picked), kernel, options)
 
     blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), _work(rows, columns, k)
     run_blocks(compiled, (m, n, rows, columns, *arguments), blocks, work, scratch_bytes(arithmetic) + own_scratch)
@@ -95,7 +95,7 @@ def _block_shape(
     largest: tuple[int, int],
 ) -> tuple[int, int]:
     """As large as fits, since each block decodes its operands anew, yet small enough to share out evenly."""
-    step = 64 if m <= _THIN_ROWS else 32
+    step = min(64 if m <= _THIN_ROWS else 32, largest[1])
     down, across, times = ceil_div(m, largest[0]), ceil_div(n, largest[1]), {}
     while True:
         rows, columns = min(m, round_up(ceil_div(m, down), _TILE_ROWS)), min(n, round_up(ceil_div(n, across), step))

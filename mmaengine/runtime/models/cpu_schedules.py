@@ -3,11 +3,12 @@
 import itertools
 import math
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ...codegen.cpu_product import Tile
-from ...codegen.cpu_schedule import ARRAYS, PACKED_WIDTH, Factor, ScheduleKernel
+from ...codegen.cpu_schedule import ARRAYS, Factor, ScheduleKernel, packed_width
 from ...isa import ROLES, Atom
 from ...support import round_up
 from ..drivers import native
@@ -24,7 +25,7 @@ _WORTH_COMPILING = 1 << 21  # multiply-adds
 _CALLS_IN_STEPS = 2  # of a smaller job. A search tries most schedules only once.
 _MOST_BYTES = 1 << 22  # of slots and window
 _THIN_BYTES = 1 << 19  # a thin block reads its window only once, so that must stay in the second-level cache
-_LEAST_BLOCK = (36, 64)
+_LEAST_ROWS, _LEAST_COLUMNS = 36, 32
 _commands = lru_cache(256)(Commands)
 
 
@@ -50,7 +51,15 @@ def _plan(
     return _Plan(program, extents, by_columns)
 
 
+class _Blocks(NamedTuple):
+    largest: tuple[int, int]
+    window: int  # bytes
+    scratch: int  # of the window and the slots
+
+
 class _Plan:
+    """For one program, size and layout. Nothing is compiled until it is due."""
+
     def __init__(self, program: Program, extents: tuple[int, ...], by_columns: tuple[bool, bool]) -> None:
         batch, m, n, _ = extents
         self.program, self.atom = program, program.kernel.instruction or program.kernel
@@ -63,17 +72,17 @@ class _Plan:
         self.calls = itertools.count(0 if math.prod(self.extents) >= _WORTH_COMPILING else -_CALLS_IN_STEPS)
 
     def is_due(self) -> bool:
-        return next(self.calls) >= 0 and self.blocks[2] <= _MOST_BYTES
+        return next(self.calls) >= 0 and self.blocks.scratch <= _MOST_BYTES
 
-    @cached_property
-    def tiles(self) -> list[Tile]:
+    def _tiles(self, columns: int) -> list[Tile]:
         _, m, n, _ = self.extents
         sorts = {False, self.arithmetic.has_narrow_lanes}
-        return [tile_for(self.arithmetic, narrow, m, n, self.picked) for narrow in sorts]
+        return [tile_for(self.arithmetic, narrow, m, min(n, columns), self.picked) for narrow in sorts]
 
     @cached_property
     def commands(self) -> Commands:
-        lanes = min(native.vector_bytes() // 4, *(tile.width for tile in self.tiles))
+        tiles = self._tiles(_LEAST_COLUMNS) + self._tiles(self.extents[2])
+        lanes = min(native.vector_bytes() // 4, *(tile.width for tile in tiles))
         return _commands(self.program, self.is_transposed, self.by_columns, lanes)
 
     @cached_property
@@ -95,22 +104,21 @@ class _Plan:
         }
 
     @cached_property
-    def blocks(self) -> tuple[tuple[int, int], int, int]:
-        """The largest block's rows and columns, its window's bytes, and the bytes of that and its slots."""
-        (_, m, n, _), commands, is_thin = self.extents, self.commands, self.tiles[0].thin
-        rows, columns = largest_block(m)
+    def blocks(self) -> _Blocks:
+        (_, m, n, _), commands, b = self.extents, self.commands, self.arithmetic.b.code_dtype
+        (rows, columns), is_thin, least_columns = largest_block(m), self._tiles(n)[0].thin, packed_width(b)
         if is_thin and self.by_columns and commands.window_rows:  # so that each column is read from end to end
-            columns = _LEAST_BLOCK[1]
+            columns = 64
         while True:
-            sums = max(round_up(min(rows, m), x.rows) * round_up(min(columns, n), x.width) for x in self.tiles)
-            slots = commands.slots * sums * self.arithmetic.accumulator_dtype.itemsize
-            window = (
-                commands.window_rows * round_up(min(columns, n), PACKED_WIDTH) * self.arithmetic.b.code_dtype.itemsize
+            sums = max(
+                round_up(min(rows, m), x.rows) * round_up(min(columns, n), x.width) for x in self._tiles(columns)
             )
-            is_least = rows <= _LEAST_BLOCK[0] and columns <= _LEAST_BLOCK[1]
+            slots = commands.slots * sums * self.arithmetic.accumulator_dtype.itemsize
+            window = commands.window_rows * round_up(min(columns, n), least_columns) * b.itemsize
+            is_least = rows <= _LEAST_ROWS and columns <= least_columns
             if is_least or window + slots <= (_THIN_BYTES if is_thin else _MOST_BYTES):
-                return (rows, columns), round_up(window, 64), round_up(window, 64) + slots
-            if columns > _LEAST_BLOCK[1] and (columns > rows or window > slots):
+                return _Blocks((rows, columns), window, window + slots)
+            if columns > least_columns and (columns > rows or window > slots or rows <= _LEAST_ROWS):
                 columns //= 2
             else:
                 rows //= 2
