@@ -83,6 +83,10 @@ class Kind(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         """The most that one period can lose."""
         raise NotImplementedError
 
+    def ignores_zeros(self, arithmetic: "Arithmetic") -> bool:
+        """Whether a period of zero products is known to change its own results only as adding +0 does."""
+        return False
+
     def traits(self, arithmetic: "Arithmetic") -> Traits:
         raise NotImplementedError
 

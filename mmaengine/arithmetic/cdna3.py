@@ -59,6 +59,9 @@ class Staged(FloatKind, frozen=True, kw_only=True, tag="staged"):
         aligning = Loss(of_accumulator, of_products, (cut + sum_cut) * F32.smallest_normal)
         return chain(aligning, rounding_loss(F32, "down", self.total_bits), rounding_loss(F32))
 
+    def ignores_zeros(self, arithmetic: Arithmetic) -> bool:
+        return min(self.alignment_bits, self.total_bits) >= F32.fraction_bits
+
     def own_traits(self, arithmetic: Arithmetic) -> dict[str, Any]:
         return {"widths": tuple(filter(None, (self.alignment_bits, self.sum_bits, self.total_bits, self.c_reach)))}
 

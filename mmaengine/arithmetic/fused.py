@@ -175,6 +175,12 @@ class Fused(FloatKind, frozen=True, kw_only=True, tag="fused"):
             step, len(steps), flush_loss(d, fate), c_last, self.narrowing and rounding_loss(d, self.narrowing)
         )
 
+    def ignores_zeros(self, arithmetic: Arithmetic) -> bool:
+        d, kept_bits = arithmetic.result, self.result_bits or arithmetic.result.fraction_bits
+        finest = (-300 if self.min_exponent is None else self.min_exponent) - self.alignment_bits
+        is_plain = arithmetic.c == d and not (self.converts or self.narrowing)
+        return is_plain and self.alignment_bits >= kept_bits and finest <= d.min_exponent - kept_bits
+
     def own_traits(self, arithmetic: Arithmetic) -> dict[str, Any]:
         group, widths = len(self.steps(arithmetic.period)[0]), filter(None, (self.alignment_bits, self.result_bits))
         steps = {"group": group, "interleave": self.interleave, "c_last": self.c_joins == "last"}

@@ -5,10 +5,14 @@ import os
 import numpy as np
 import pytest
 from attention_kernels import inputs
+from random_models import random_atom
 
 from mmaengine import attention, convert
 from mmaengine.api import attention_call
+from mmaengine.discovery.cases import draw
+from mmaengine.numerics import decode
 from mmaengine.runtime.attention import fused
+from mmaengine.runtime.evaluation import evaluate
 from mmaengine.runtime.models import gpu
 
 IN_CI = os.environ.get("CI") == "true"
@@ -82,3 +86,24 @@ def test_the_gpus_kernel_text_gives_them_on_the_cpu(form, monkeypatch, host_as_g
     monkeypatch.setattr(gpu, "current_memory", lambda: host_as_gpu)
     monkeypatch.setattr(fused, "Kernel", gpu.Kernel)
     assert [differing_bytes(form, seed, monkeypatch, attend) for seed in range(4)] == [0] * 4
+
+
+@pytest.mark.parametrize("kind", ["Fused", "Staged"])
+def test_models_that_claim_to_ignore_zeros_do(kind):
+    atoms = [random_atom(kind, seed) for seed in range(200 if IN_CI else 30)]
+    claiming = [x for x in atoms if x.arithmetic.model.ignores_zeros(x.arithmetic) and not x.scale_block]
+    assert claiming
+    for atom in claiming:
+        job, unit = draw(atom, 300, np.random.default_rng(0)), atom.arithmetic
+        result, finite = evaluate(job), np.where(np.isfinite(decode(unit.b, job.b)), job.b, 0)
+        expected = np.where(decode(unit.d, result) == 0, 0, result)
+        np.testing.assert_array_equal(evaluate(job.replace(a=0 * job.a, b=finite, c=result)), expected)
+
+
+@pytest.mark.parametrize("arch", ["H100", "MI300X"] if IN_CI else ["H100"])
+def test_a_hidden_nan_spoils_only_the_queries_that_take_its_block(arch):
+    q, k, v = inputs("bf16", 8, 1, 256, 256, 16, 16)
+    v[0, 255, 3] = np.nan
+    spoiled = np.isnan(attention(q, k, v, arch=arch, causal=True).astype(np.float32))
+    assert spoiled[:, 128:, 3].all()
+    assert spoiled.sum() == 8 * 128

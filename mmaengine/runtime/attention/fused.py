@@ -27,6 +27,7 @@ from .stages import ROW_TAIL, Form, Merge, Sizes, Walk
 _LONGEST_LINE = 512  # of the widths, and of a block of keys
 _BYTES_AT_ONCE = 1 << 26  # of parts that wait to be merged, and of a GPU's scratch
 _CPU_ROWS = (256, 128, 64, 32)
+_DECODING = 4  # a key or a value takes about as long as its products with so many rows
 _LONGEST_TILE = 1 << 31  # multiply-adds between two looks at Ctrl-C, on the CPU
 _LONGEST_LAUNCH = 1 << 39  # and on a GPU
 _GPU_BLOCKS = (Block(4, 64, 1, 1), Block(8, 64, 2, 1), Block(16, 64, 2, 4), Block(32, 64, 4, 4))
@@ -57,6 +58,8 @@ def attend_fused(job: AttentionJob, launch: Launch, products: Products) -> bool:
 
 
 def _form(job: AttentionJob, launch: Launch, products: Products) -> Form:
+    arithmetic = products.atom.arithmetic
+    skips = launch.tile.outputs != "by_warp" and arithmetic.model.ignores_zeros(arithmetic)
     return Form(
         softmax=launch.kernel.softmax,
         tile=launch.tile,
@@ -65,7 +68,8 @@ def _form(job: AttentionJob, launch: Launch, products: Products) -> Form:
         query_line=round_up(job.extents.width, 64),
         line=round_up(job.extents.value_width, 64),
         promotion=products.promotion,
-        piece=products.atom.shape.k if products.thrice else None,
+        piece=arithmetic.k if products.thrice else None,
+        skips_by=arithmetic.k if skips else None,
         inputs=products.input_format,
         result=job.result_format,
         mask=job.mask_format,
@@ -144,13 +148,15 @@ def _on_cpu(call: _Call, arithmetic: Arithmetic) -> None:
 
 
 def _cpu_rows(call: _Call) -> int:
-    """Each tile decodes the keys and values anew, so it is as tall as leaves the threads enough to share evenly."""
-    threads, extents = native.thread_count(), call.job.extents
-    for rows in _CPU_ROWS:
-        tasks = call.tiles(rows) * len(call.launch.parts)
-        if (threads == 1 or tasks >= (4 if rows <= 64 else 8) * threads) and call.work(rows) <= _LONGEST_TILE:
-            break
-    return min(rows, extents.queries * extents.group)
+    """Each tile decodes the keys and values anew. But tall ones cross more of the diagonal, and share out worse."""
+    threads, extents, parts = native.thread_count(), call.job.extents, len(call.launch.parts)
+
+    def loss(rows: int) -> tuple[bool, float]:
+        crossed = 0 if call.job.diagonal is None else min(rows / extents.group, call.launch.tile.keys) / extents.keys
+        idle = (threads - 1) / (call.tiles(rows) * parts)
+        return call.work(rows) > _LONGEST_TILE and rows > _CPU_ROWS[-1], _DECODING / rows + crossed + idle / 2
+
+    return min(min(_CPU_ROWS, key=loss), extents.queries * extents.group)
 
 
 class _CpuKernel:

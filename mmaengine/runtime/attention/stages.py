@@ -14,7 +14,7 @@ from ...codegen.cpu_product import Strided, pieces_of
 from ...codegen.llvm import quotient
 from ...codegen.teams import Cell, Product, Team
 from ...codegen.trace import as_value
-from ...numerics import Cast, FloatFormat, Format, Values
+from ...numerics import Cast, FloatFormat, Format, Values, decode
 from ...spec.attention_records import WARP_KEYS, SoftmaxRecord, TileRecord
 from .merging import threads_of_a_row
 from .products import PIECES_OF
@@ -36,6 +36,7 @@ class Form(NamedTuple):
     line: int  # at least the value width
     promotion: tuple[int, int] | None  # the k of a product's first accumulator, and of each later one
     piece: int | None  # if float32 is built of three instructions, the k of one
+    skips_by: int | None  # an instruction's k, if instructions whose weights are all zero may be left out
     inputs: Format
     result: FloatFormat
     mask: FloatFormat | None  # of a mask that is added
@@ -147,6 +148,7 @@ class Walk(_Stages):
         self.all_outputs = team.table(np.float32, self.accumulators * form.line)
         self.outputs = [self._outputs(at) for at in range(self.accumulators)]
         self.peak, self.decay, *self.sums = (self._row_values() for _ in range(2 + self.softmax.sum_count))
+        self.needed = team.table(np.int64, 1, by_row=True)
         with team.each_row(0, self.rows) as row:
             for values in (self.peak, self.decay, *self.sums):
                 values.store(row, as_value(-np.inf if values is self.peak else 0, np.float32))
@@ -167,7 +169,8 @@ class Walk(_Stages):
 
     def _block(self, first: Values, start: Values, count: Values) -> None:
         team, softmax, keys = self.team, self.softmax, self.form.tile.keys
-        self._find_scores(first, start, count)
+        seen = self.f.now(self._seen(self.rows - 1, start, count))
+        self._find_scores(first, start, count, seen)
         if self.form.tile.outputs == "added":
             with team.each_cell(first, self.rows, self.sizes.value_width) as cell:
                 total, latest = map(cell.of, self.outputs)
@@ -193,14 +196,32 @@ class Walk(_Stages):
             for sums, own in zip(self.sums, softmax.keys_of_sums(keys).tolist(), strict=True):
                 weights = (Cell(row, key).of(self.scores) for key in own)
                 sums.store(row, _apply(softmax.summed, sums.load(row), self.decay.load(row), *weights))
-        self._add_values(first, start, count)
+        self._add_values(first, start, count, self._needed(start, count, seen) if self.form.skips_by else count)
 
-    def _find_scores(self, first: Values, start: Values, count: Values) -> None:
+    def _seen(self, row: Values, start: Values, count: Values) -> Values:
+        """Of a block's keys."""
+        return np.minimum(np.maximum(self.query.load(row) + (self.sizes.diagonal + 1 - start), 0), count)
+
+    def _needed(self, start: Values, count: Values, seen: Values) -> Values:
+        """Keys that no row sees have no weight, and so are not needed unless a value is infinite or NaN."""
+        f, team, step, width = self.f, self.team, self.form.skips_by, self.sizes.value_width
+        needed = Cell(as_value(0, np.int64), 0)
+        least = f.now(np.minimum(pieces_of(np.maximum(seen, 1), step) * step, count))
+        with team.each_row(0, as_value(1, np.int64)):
+            needed.set(self.needed, np.where(self.softmax.factor > 0, least, count))
+        values = self._from_key(self.v, start * self.k_for_a_key)
+        with f.when(least < count), team.each_cell(least * self.k_for_a_key, self._k_of(count), width) as cell:
+            value = decode(self.form.inputs, values.vector(cell.row, cell.column, width - cell.column, cell.lanes))
+            with f.when(team.largest(np.where(abs(value) < np.inf, np.float32(0), np.float32(1))) > 0):
+                needed.set(self.needed, count)
+        return f.now(needed.of(self.needed))
+
+    def _k_of(self, keys: Values) -> Values:
+        return self.f.now(pieces_of(keys, piece) * (3 * piece) if (piece := self.form.piece) else keys)
+
+    def _find_scores(self, first: Values, start: Values, count: Values, seen: Values) -> None:
         """No product is formed for keys that no row sees."""
         f, sizes, softmax, keys = self.f, self.sizes, self.softmax, self.form.tile.keys
-
-        def seen_by(row: Values) -> Values:
-            return np.minimum(np.maximum(self.query.load(row) + (sizes.diagonal + 1 - start), 0), count)
 
         def finish(cell: Cell, score: Values) -> None:
             if self.mask:
@@ -209,29 +230,30 @@ class Walk(_Stages):
                 score = _apply(softmax.masked, score, mask)
             elif softmax.scales_first:
                 score = _apply(softmax.scaled, score)
-            cell.set(self.scores, np.where(cell.columns() < seen_by(cell.row).astype(np.int32), score, -np.inf))
+            cell.set(
+                self.scores,
+                np.where(cell.columns() < self._seen(cell.row, start, count).astype(np.int32), score, -np.inf),
+            )
 
-        seen, k = f.now(seen_by(self.rows - 1)), self._from_key(self.k, start)
+        k = self._from_key(self.k, start)
         turned = k._replace(row_stride=k.column_stride, column_stride=k.row_stride)
         self._multiply(Product(first, self.rows, seen, sizes.width, self.queries, turned, None, finish), self.scores)
         with f.when(seen < keys), self.team.each_cell(first, self.rows, keys, seen) as cell:
             cell.set(self.scores, np.where(cell.columns() < count.astype(np.int32), -np.inf, softmax.missing_score))
 
-    def _add_values(self, first: Values, start: Values, count: Values) -> None:
+    def _add_values(self, first: Values, start: Values, count: Values, needed: Values) -> None:
         f, tile = self.f, self.form.tile
         stripe = WARP_KEYS if tile.outputs == "by_warp" else tile.keys
         with f.loop(0, tile.keys // stripe) as turn:
             outputs = self._outputs(1 if tile.outputs == "added" else turn)
-            k = f.now(np.minimum(np.maximum(count - turn * stripe, 0), stripe))
-            if piece := self.form.piece:
-                k = f.now(pieces_of(k, piece) * (3 * piece))
+            k = self._k_of(np.minimum(np.maximum(needed - turn * stripe, 0), stripe))
+            skips = f.now((k == 0) | (needed < count))
 
             def decayed(cell: Cell) -> Values:
                 return _apply(self.softmax.decayed, cell.of(outputs), self.decay.load(cell.row))
 
             def finish(cell: Cell, total: Values) -> None:
-                # A warp that has no keys adds zeros, which leaves no negative zero.
-                cell.set(outputs, np.where(k > 0, total, total + 0.0) if tile.outputs == "by_warp" else total)
+                cell.set(outputs, np.where(skips, total + 0.0, total))  # zeros would have left no negative zero
 
             weights = self.weights._replace(corner=self.weights.at(0, turn * stripe * self.k_for_a_key))
             values = self._from_key(self.v, (start + turn * stripe) * self.k_for_a_key)
