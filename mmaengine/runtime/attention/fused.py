@@ -186,7 +186,7 @@ def _on_gpu(call: _Call, arithmetic: Arithmetic, block: Block, memory: Any) -> N
     tiles, size, numbers = call.tiles(block.rows), call.part_size(block.rows), call.numbers(block.rows)
     sorts = (True, False) if arithmetic.has_narrow_lanes else (False,)
     walks = [_gpu_kernel(gpu, Walk, call.form, arithmetic, block, narrow) for narrow in sorts]
-    scratch_bytes = parts * walks[0][1]
+    scratch_bytes = parts * walks[0].scratch_bytes
     at_once = min(_BYTES_AT_ONCE // (scratch_bytes + 4 * size), _LONGEST_LAUNCH // (parts * call.work(block.rows)))
     at_once = min(max(at_once, ceil_div(8 * gpu.processors, parts)), tiles)
     scratch = memory.for_kernels((at_once * scratch_bytes,), np.uint8)
@@ -197,11 +197,10 @@ def _on_gpu(call: _Call, arithmetic: Arithmetic, block: Block, memory: Any) -> N
         if first:
             memory.xp.cuda.get_current_stream().synchronize()
         arguments = (*numbers, first, waiting, *result)
-        for walk, _ in walks:
-            walk((count * parts,), (block.threads,), scratch, flags, *arguments, *inputs)
+        for walk in walks:
+            walk(count * parts, scratch, flags, *arguments, *inputs)
         if size:
-            merge, _ = _gpu_kernel(gpu, Merge, call.form, arithmetic, block, False)
-            merge((count,), (block.threads,), scratch, None, *arguments)
+            _gpu_kernel(gpu, Merge, call.form, arithmetic, block, False)(count, scratch, None, *arguments)
 
 
 def _with_strides(arrays: Sequence[Array]) -> list[Any]:
@@ -219,10 +218,20 @@ def _gpu_blocks(arithmetic: Arithmetic, keys: int) -> list[Block]:
     return [block for block in _GPU_BLOCKS if fits(block, False) and fits(block, arithmetic.has_narrow_lanes)]
 
 
-@cache
-def _gpu_kernel(
-    gpu: Gpu, stages: type[Walk | Merge], form: Form, arithmetic: Arithmetic, block: Block, narrow: bool
-) -> tuple[Kernel, int]:
-    """And the bytes of scratch for each block of threads."""
-    team = GpuTeam(arithmetic, block, narrow)
-    return Kernel(team.kernel(stages(team, form)), "work", exact_options(gpu)), team.scratch_bytes
+def _wide_block(block: Block) -> Block:
+    return block._replace(thread_rows=min(block.thread_rows, 2), thread_columns=min(block.thread_columns, 2))
+
+
+class _GpuKernel:
+    def __init__(
+        self, gpu: Gpu, stages: type[Walk | Merge], form: Form, arithmetic: Arithmetic, block: Block, narrow: bool
+    ) -> None:
+        team = GpuTeam(arithmetic, block if narrow else _wide_block(block), narrow)
+        self.kernel = Kernel(team.kernel(stages(team, form)), "work", exact_options(gpu))
+        self.threads, self.scratch_bytes = team.block.threads, team.scratch_bytes
+
+    def __call__(self, tiles: int, *arguments: Any) -> None:
+        self.kernel((tiles,), (self.threads,), *arguments)
+
+
+_gpu_kernel = cache(_GpuKernel)
