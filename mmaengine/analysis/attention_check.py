@@ -9,7 +9,7 @@ from ..errors import ArgumentError, OperandTypeError
 from ..numerics import F32, F64, FloatFormat
 from ..runtime import Array
 from ..spec.catalog import get_format
-from ..support import ceil_div, share, slices
+from ..support import ceil_div, share, slices, track
 
 _SCORES_AT_ONCE = 1 << 20
 _FINEST_WEIGHTS = 2.0**-20  # float32 is often built of narrower products
@@ -31,9 +31,17 @@ class Head(NamedTuple):
 
     def judged(self) -> tuple[Array, Array]:
         """The exact outputs, and how far from each a correct kernel may be."""
-        pieces = [self._rows(rows) for rows in slices(len(self.q), ceil_div(_SCORES_AT_ONCE, len(self.k)))]
+        pieces = []
+        for rows in slices(len(self.q), ceil_div(_SCORES_AT_ONCE, len(self.k))):
+            seen = len(self.k) if self.diagonal is None else max(rows.stop + self.diagonal, 1)
+            pieces.append(self.with_keys(seen)._rows(rows, len(self.k)))
         exact, allowed = map(np.concatenate, zip(*pieces, strict=True))
         return exact, allowed
+
+    def with_keys(self, count: int) -> "Head":
+        return self._replace(
+            k=self.k[:count], v=self.v[:count], mask=None if self.mask is None else self.mask[:, :count]
+        )
 
     def wrong(self, actual: Array) -> Array:
         return _beyond(actual, *self.judged())
@@ -51,15 +59,17 @@ class Head(NamedTuple):
         return scores, errors
 
     @np.errstate(all="ignore")
-    def _rows(self, rows: slice) -> tuple[Array, Array]:
+    def _rows(self, rows: slice, keys: int) -> tuple[Array, Array]:
+        """`keys` counts those that these rows cannot see, too."""
         scores, errors = self._scores(rows)
-        peak, keys, sizes = scores.max(1, keepdims=True), len(self.k), abs(self.v)
+        peak, sizes = scores.max(1, keepdims=True), abs(self.v)
         below = np.where(scores == -np.inf, np.inf, peak - scores)
-        weights = np.nan_to_num(np.exp(-below) / np.exp(-below).sum(1, keepdims=True))
+        weights = np.exp(-below)
+        weights /= np.maximum(weights.sum(1, keepdims=True), 1)  # less only if the row sees no key
         exact, magnitude = weights @ self.v, weights @ sizes
         # The hardware cuts tf32, where other types are rounded.
         unit = max(self.weights.eps if self.weights.padding_bits else self.weights.eps / 2, _FINEST_WEIGHTS)
-        spread = np.sqrt((weights**2 * _alike(below, unit)) @ sizes**2)
+        spread = np.sqrt((weights**2 * _alike(below, unit, keys)) @ sizes**2)
         of_weights = unit * (np.minimum(magnitude, _SPREAD * spread) + 2 * abs(exact))
         of_weights += np.minimum(weights, max(self.weights.smallest_subnormal / 2, F32.smallest_normal)) @ sizes
         score_error = np.where(below < _NEGLIGIBLE + errors, errors, 0).max(1, keepdims=True)
@@ -70,9 +80,9 @@ class Head(NamedTuple):
         return exact, np.where((peak == -np.inf) | (score_error > 1), np.inf, allowed)
 
 
-def _alike(below: Array, unit: float) -> Array:
+def _alike(below: Array, unit: float, keys: int) -> Array:
     """For each weight, about how many in its row are so near to it that they round the same way."""
-    rows, keys = below.shape
+    rows = len(below)
     bins = (np.minimum(below, _NEGLIGIBLE) / unit).astype(np.int64) % (2 * keys) + np.arange(rows)[:, None] * (2 * keys)
     return np.bincount(bins.ravel(), (below < _NEGLIGIBLE).ravel())[bins]
 
@@ -143,8 +153,11 @@ def bound_failure(actual: Any, call: Attention, weight_type: Any) -> str | None:
         return Head(q[at], k[shared], v[shared], own_mask, call.scale, call.diagonal, *formats)
 
     exact, allowed = np.empty(shape), np.empty(shape)
-    for at in np.ndindex(shape[:-2]):
-        exact[at], allowed[at] = head(at).judged()
+    heads = list(np.ndindex(shape[:-2]))
+    with track(len(heads), "Checking") as advance:
+        for at in heads:
+            exact[at], allowed[at] = head(at).judged()
+            advance(1)
     if not (wrong := _beyond(got, exact, allowed)).any():
         if (allowed == np.inf).all() or (exact.any() and not _beyond(0 * exact, exact, allowed).any()):
             return "Undecidable: on these inputs rounding may hide the whole result, so that zeros would pass too."
@@ -177,6 +190,5 @@ def _cause(head: Head, actual: Array) -> str:
         suspects["if each query sees one key more"] = head._replace(diagonal=diagonal + 1)
         suspects["if each query sees one key fewer"] = head._replace(diagonal=diagonal - 1)
     for kept in {(keys - 1) // block * block for block in (16, 32, 64, 128, 256)} - {0}:
-        mask = None if head.mask is None else head.mask[:, :kept]
-        suspects[f"without the keys from {kept} on"] = head._replace(k=head.k[:kept], v=head.v[:kept], mask=mask)
+        suspects[f"without the keys from {kept} on"] = head.with_keys(kept)
     return next((f" That head is right {how}." for how, other in suspects.items() if not other.wrong(actual).any()), "")
