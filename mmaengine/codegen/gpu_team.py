@@ -13,9 +13,11 @@ from .cpu_product import Strided
 from .cuda import Expression, Statements, source, stored_type
 from .gpu_kernels import Block, gemm_source
 from .teams import Cell, Product, Team
+from .templates import render
 from .trace import Value, as_value
 
 _WARP = 32
+_RESIDENT_THREADS = 768  # on a multiprocessor, which limits each one's registers
 
 
 class CudaFunction(Statements):
@@ -98,13 +100,17 @@ class GpuTeam(Team):
 
     lanes = 0
 
-    def __init__(self, arithmetic: Arithmetic, block: Block, narrow: bool) -> None:
-        self.arithmetic, self.block, self.narrow = arithmetic, block, narrow
+    def __init__(self, products: Arithmetic | str, block: Block, narrow: bool) -> None:
+        """`products` is a model's arithmetic, or the header of an instruction."""
+        self.products, self.block, self.narrow = products, block, narrow
+        self.resident = max(_RESIDENT_THREADS // block.threads, 1) if narrow or isinstance(products, str) else 2
         self.f, self.scratch_bytes, self.thread = CudaFunction(), 0, source("thread", np.int32)
 
     def kernel(self, work: Callable[[Values], None]) -> str:
         work(source("blockIdx.x", np.uint32).astype(np.int64))
-        return gemm_source(self.arithmetic, self.block, self.narrow, "gpu/team.cu.j2", team=self)
+        if isinstance(self.products, str):
+            return render("gpu/team_native.cu.j2", header=self.products, team=self)
+        return gemm_source(self.products, self.block, self.narrow, "gpu/team_model.cu.j2", team=self)
 
     def table(self, dtype: Any, columns: int, by_row: bool = False) -> Strided:
         name, kind = f"table_{len(self.f.lines)}", stored_type(dtype)

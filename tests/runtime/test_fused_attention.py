@@ -11,7 +11,7 @@ from mmaengine import attention, convert
 from mmaengine.api import attention_call
 from mmaengine.discovery.cases import draw
 from mmaengine.numerics import decode
-from mmaengine.runtime.attention import fused
+from mmaengine.runtime.attention import call, fused, on_gpu
 from mmaengine.runtime.evaluation import evaluate
 from mmaengine.runtime.models import gpu
 
@@ -68,7 +68,7 @@ def differing_bytes(form, seed, monkeypatch, attend):
     with monkeypatch.context() as patch:
         patch.setattr(attention_call, "attend_fused", attend)
         patch.delattr(attention_call, "attend_by_steps")
-        patch.setattr(fused, "_BYTES_AT_ONCE", [1, 1 << 26][seed % 2])
+        patch.setattr(call, "_BYTES_AT_ONCE", [1, 1 << 26][seed % 2])
         return np.count_nonzero(attention(*arrays, **options).view(np.uint8) != expected.view(np.uint8))
 
 
@@ -84,7 +84,7 @@ def test_the_gpus_kernel_text_gives_them_on_the_cpu(form, monkeypatch, host_as_g
 
     host_as_gpu.gpu = host_as_gpu.gpu._replace(processors=1000)  # so that one launch does all
     monkeypatch.setattr(gpu, "current_memory", lambda: host_as_gpu)
-    monkeypatch.setattr(fused, "Kernel", gpu.Kernel)
+    monkeypatch.setattr(on_gpu, "Kernel", gpu.Kernel)
     assert [differing_bytes(form, seed, monkeypatch, attend) for seed in range(4)] == [0] * 4
 
 

@@ -44,11 +44,11 @@ class GpuBackend(Backend):
         return Device(gpu.name, driver=gpu.driver, toolkit=gpu.toolkit)
 
     def multiply(self, job: Job) -> Array:
-        hardware, shortcut = _route(current_memory(), job.atom, *job.extents[1:])
+        hardware, shortcut = route(current_memory(), job.atom, *job.extents[1:])
         return hardware.multiply(native_job(job, shortcut)) if shortcut else emulate(job)
 
     def multiply_fused(self, job: Job, fusion: Fusion) -> Array | None:
-        hardware, shortcut = _route(current_memory(), job.atom, *job.extents[1:])
+        hardware, shortcut = route(current_memory(), job.atom, *job.extents[1:])
         if shortcut is None or (shortcut.group and (fusion.scales or fusion.epilogue)):
             return None
         if shortcut.group and fusion.every:
@@ -57,7 +57,7 @@ class GpuBackend(Backend):
 
 
 @lru_cache(4096)
-def _route(memory: CupyMemory, atom: Atom, m: int, n: int, k: int) -> tuple[Backend, Shortcut | None]:
+def route(memory: CupyMemory, atom: Atom, m: int, n: int, k: int) -> tuple[Backend, Shortcut | None]:
     """The card's own backend, and any instruction of it that gives the atom's bits."""
     arch, tile = memory.arch(), (m, n, k) if (m, n, k) == atom.shape or max(m, n) < _SMALL_TILE else None
     shortcut = best_shortcut(atom.arithmetic, arch, tile, atom.sparse_group) if arch else None
