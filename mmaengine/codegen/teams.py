@@ -17,7 +17,7 @@ from ..numerics import Values
 from ..support import round_up
 from .cpu_kernels import BlockKernel
 from .cpu_product import BlockProduct, Strided, Tile, scratch_bytes
-from .llvm import across_lanes, lane_numbers, rows_of, splat
+from .llvm import across_lanes, lane_numbers, rows_of, shuffled, splat
 from .llvm_function import Variable
 from .trace import as_value
 
@@ -160,4 +160,7 @@ class CpuTeam(Team, BlockKernel):
         return self.fine.get()
 
     def largest(self, lanes: Values) -> Values:
+        width = self.lanes
+        while width := width // 2:  # LLVM's own reduction takes the lanes one by one, for the sake of NaNs
+            lanes = np.maximum(shuffled(lanes, lanes, range(width)), shuffled(lanes, lanes, range(width, 2 * width)))
         return across_lanes(lanes, "fmax")
