@@ -21,7 +21,7 @@ from .llvm import across_lanes, lane_numbers, rows_of, shuffled, splat
 from .llvm_function import Variable
 from .trace import as_value
 
-_WIDEST_VECTOR = 128  # lanes
+WIDEST_VECTOR = 64  # the most lanes in a cell
 _INTERLEAVED = 4  # vectors
 
 
@@ -76,7 +76,7 @@ class Team(ABC):
 
     @abstractmethod
     def each_cell(
-        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = _WIDEST_VECTOR
+        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = WIDEST_VECTOR
     ) -> AbstractContextManager[Cell]:
         """A stage. The last lanes may lie past the columns, for which tables have room."""
 
@@ -101,7 +101,7 @@ class CpuTeam(Team, BlockKernel):
     """`tiles` are for narrow lanes and wide ones, which each product tries in turn."""
 
     def __init__(
-        self, is_fallback: bool, rows: int, lanes: int, arithmetic: Arithmetic, tiles: Sequence[tuple[bool, Tile]] = ()
+        self, is_fallback: bool, rows: int, lanes: int, arithmetic: Arithmetic, tiles: Sequence[tuple[bool, Tile]]
     ) -> None:
         super().__init__(is_fallback)
         self.rows, self.lanes, self.scratch_bytes = rows, lanes, scratch_bytes(arithmetic)
@@ -117,7 +117,7 @@ class CpuTeam(Team, BlockKernel):
         return self.fine.get()
 
     def table(self, dtype: Any, columns: int, by_row: bool = False) -> Strided:
-        line = 1 if columns == 1 else round_up(columns, _WIDEST_VECTOR) + self.lanes
+        line = 1 if columns == 1 else round_up(columns, WIDEST_VECTOR) + self.lanes
         buffer = self.f.buffer(self.scratch + self.scratch_bytes, dtype)
         self.scratch_bytes += round_up((self.rows + 8) * line * buffer.dtype.itemsize, 64)
         return Strided(buffer, *(as_value(x, np.int64) for x in (0, line, 1)))
@@ -127,7 +127,7 @@ class CpuTeam(Team, BlockKernel):
 
     @contextmanager
     def each_cell(
-        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = _WIDEST_VECTOR
+        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = WIDEST_VECTOR
     ) -> Iterator[Cell]:
         lanes = min(self.lanes, most_lanes)
         with self.f.loop(first, last) as row, self.f.loop(left, columns, lanes) as column:

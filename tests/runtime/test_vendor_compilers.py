@@ -13,14 +13,16 @@ from stand_ins.toolchains import hiprtc, joined, ocloc, run, zig
 from mmaengine import header
 from mmaengine.api.backends import get_backend
 from mmaengine.codegen.gpu_kernels import Block, elementwise_source, gemm_source
+from mmaengine.codegen.gpu_team import GpuTeam
 from mmaengine.codegen.gpu_thin import Strip, thin_source
 from mmaengine.codegen.tiling import tilings
 from mmaengine.numerics.casts import Convert
 from mmaengine.numerics.formats import F32
+from mmaengine.runtime.attention.stages import Form, Walk
 from mmaengine.runtime.drivers.cupy import Gpu, exact_options
 from mmaengine.runtime.hardware.amd import compiler_options
 from mmaengine.runtime.hardware.base import KERNELS
-from mmaengine.spec.catalog import atoms, get_arch, get_atom
+from mmaengine.spec.catalog import atoms, get_arch, get_atom, get_graded
 
 CUPY_FLUSH = "-fcuda-flush-denormals-to-zero"
 AMD_ARCHS = ["gfx908", "gfx90a", "gfx942", "gfx1100", "gfx1201"]
@@ -112,6 +114,9 @@ def test_hiprtc_builds_the_kernels_of_backend_gpu(tmp_path):
     unit = get_atom("SM80_16x8x16_F32BF16BF16F32").arithmetic
     sources = [gemm_source(unit, Block(64, 32, 4, 4), narrow) for narrow in (True, False)]
     sources.append(thin_source(get_atom("SM80_16x8x16_F32F16F16F32").arithmetic, Strip("a", 8, sparse_group=4)))
+    kernel, team = get_graded("attention", "flash"), GpuTeam(unit, Block(16, 64, 2, 4), narrow=True)
+    form = Form(kernel.softmax, kernel.tiles[0], kernel.blocks, "", 64, 64, None, None, 16, unit.a, F32, None, None)
+    sources.append(team.kernel(Walk(team, form)))
     for source in [*sources, elementwise_source(Convert(F32, unit.a, "up", "ieee"), [F32.code_dtype])]:
         (tmp_path / "k.hip").write_text(source)
         options = [f"--offload-arch={gpu.target}", "--std=c++17", *exact_options(gpu)]

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from ...codegen.teams import WIDEST_VECTOR
 from ...numerics import F32
 from ...support import round_up
 from ..models.cpu import CpuBackend
@@ -40,8 +41,8 @@ def _form(job: AttentionJob, launch: Launch, products: Products) -> Form:
         tile=launch.tile,
         blocks=launch.kernel.blocks,
         merge=launch.merge,
-        query_line=round_up(job.extents.width, 64),
-        line=round_up(job.extents.value_width, 64),
+        query_line=round_up(job.extents.width, WIDEST_VECTOR),
+        line=round_up(job.extents.value_width, WIDEST_VECTOR),
         promotion=products.promotion,
         piece=arithmetic.k if products.thrice else None,
         skips_by=arithmetic.k if skips else None,

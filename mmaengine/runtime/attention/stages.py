@@ -21,7 +21,7 @@ from .products import PIECES_OF
 from .softmax import Factors, Softmax, narrowing
 
 # What follows a row's outputs in the array of parts. The last three are the merge's own.
-_TOTAL, _PEAK, _SHARE, _DECAY, _SUM = range(5)
+_TOTAL, _PEAK, _SHARE, _DECAY, _LARGEST = range(5)
 ROW_TAIL = 16
 
 
@@ -140,13 +140,13 @@ class Walk(_Stages):
 
     def _set_up(self) -> None:
         team, form, (q, strides) = self.team, self.form, self.q
-        self.accumulators = {"carried": 1, "added": 2, "by_warp": form.tile.keys // WARP_KEYS}[form.tile.outputs]
+        accumulators = {"carried": 1, "added": 2, "by_warp": form.tile.keys // WARP_KEYS}[form.tile.outputs]
         self.k_for_a_key = 3 if form.piece else 1
         self.queries = team.table(q.dtype, form.query_line)
         self.weights = team.table(q.dtype, self.k_for_a_key * form.tile.keys)
         self.scores = team.table(np.float32, form.tile.keys, by_row=True)
-        self.all_outputs = team.table(np.float32, self.accumulators * form.line)
-        self.outputs = [self._outputs(at) for at in range(self.accumulators)]
+        self.all_outputs = team.table(np.float32, accumulators * form.line)
+        self.outputs = [self._outputs(at) for at in range(accumulators)]
         self.peak, self.decay, *self.sums = (self._row_values() for _ in range(2 + self.softmax.sum_count))
         self.needed = team.table(np.int64, 1, by_row=True)
         with team.each_row(0, self.rows) as row:
@@ -181,22 +181,27 @@ class Walk(_Stages):
             new = np.maximum(old, team.largest(reduce(np.maximum, scores)))  # a NaN still reaches the row's sums
             self.peak.store(row, new)
             self.decay.store(row, _apply(softmax.decay, old, new))
-        with team.each_cell_interleaved(first, self.rows, keys) as cell:
-            weight = _apply(softmax.weight, cell.of(self.scores), self.peak.load(cell.row))
-            cell.set(self.scores, weight)
-            if not self.form.piece:
-                cell.set(self.weights, _apply(narrowing(self.form.inputs), weight))
-        if piece := self.form.piece:
-            with team.each_cell(first, self.rows, keys, most_lanes=piece) as cell:
-                word, within = self.f.now(cell.of(self.scores)).view(np.uint32), cell.column & (piece - 1)
-                for turn, cast in enumerate(PIECES_OF["a"]):
-                    column = 3 * (cell.column - within) + turn * piece + within
-                    cell._replace(column=column).set(self.weights, _apply(cast, word))
+        self._find_weights(first)
         with team.each_row(first, self.rows) as row:
             for sums, own in zip(self.sums, softmax.keys_of_sums(keys).tolist(), strict=True):
                 weights = (Cell(row, key).of(self.scores) for key in own)
                 sums.store(row, _apply(softmax.summed, sums.load(row), self.decay.load(row), *weights))
         self._add_values(first, start, count, self._needed(start, count, seen) if self.form.skips_by else count)
+
+    def _find_weights(self, first: Values) -> None:
+        """In the scores' place, and as the factors of the next product."""
+        team, keys, piece = self.team, self.form.tile.keys, self.form.piece
+        with team.each_cell_interleaved(first, self.rows, keys) as cell:
+            weight = _apply(self.softmax.weight, cell.of(self.scores), self.peak.load(cell.row))
+            cell.set(self.scores, weight)
+            if not piece:
+                cell.set(self.weights, _apply(narrowing(self.form.inputs), weight))
+        if piece:
+            with team.each_cell(first, self.rows, keys, most_lanes=piece) as cell:
+                word, within = self.f.now(cell.of(self.scores)).view(np.uint32), cell.column & (piece - 1)
+                for turn, cast in enumerate(PIECES_OF["a"]):
+                    column = 3 * (cell.column - within) + turn * piece + within
+                    cell._replace(column=column).set(self.weights, _apply(cast, word))
 
     def _seen(self, row: Values, start: Values, count: Values) -> Values:
         """Of a block's keys."""
@@ -230,10 +235,8 @@ class Walk(_Stages):
                 score = _apply(softmax.masked, score, mask)
             elif softmax.scales_first:
                 score = _apply(softmax.scaled, score)
-            cell.set(
-                self.scores,
-                np.where(cell.columns() < self._seen(cell.row, start, count).astype(np.int32), score, -np.inf),
-            )
+            is_seen = cell.columns() < self._seen(cell.row, start, count).astype(np.int32)
+            cell.set(self.scores, np.where(is_seen, score, -np.inf))
 
         k = self._from_key(self.k, start)
         turned = k._replace(row_stride=k.column_stride, column_stride=k.row_stride)
@@ -360,7 +363,7 @@ class Merge(_Stages):
             cell.set(outputs, _apply(softmax.weighted, cell.of(part), total, share, cell.of(outputs)))
 
         with self.team.each_row(0, self.rows) as row:
-            log, peak = self._tail(row, _SHARE), self._tail(row, _SUM)
+            log, peak = self._tail(row, _SHARE), self._tail(row, _LARGEST)
             peak.set(merged, as_value(-np.inf, np.float32))
             self._for_parts(find_logarithm)
             with self.f.loop(0, threads) as thread:
