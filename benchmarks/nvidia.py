@@ -10,7 +10,7 @@ from functools import partial
 import cupy
 import torch
 
-from mmaengine import gemm, get_atom, get_format, mma
+from mmaengine import compress, gemm, get_atom, get_format, mma
 
 from .common import Row
 
@@ -81,13 +81,16 @@ def gemm_row(
     target: float | None = None,
     as_torch: bool = False,
     atom: str = "",
+    split_k: int | None = None,
 ) -> Row:
     *batch, m, n, k = size
     a = random(type_name, *batch, k, m).mT if "A" in transposed else random(type_name, *batch, m, k)
     b = random(type_name, *batch, n, k).mT if "B" in transposed else random(type_name, *batch, k, n)
     operands = (x if as_torch else cupy_view(x, type_name) for x in (a, b))
-    ours, peer = seconds(partial(gemm, *operands, atom=atom or None, backend="nvidia"), cublas(a, b))
+    options = {"split_k": split_k} if split_k else {}
+    ours, peer = seconds(partial(gemm, *operands, atom=atom or None, backend="nvidia", **options), cublas(a, b))
     work = f"gemm {'x'.join(map(str, size))} {atom or type_name}{f', {transposed} transposed' * bool(transposed)}"
+    work += f", split_k={split_k}" if split_k else ""
     operations = 2 * a.numel() * n / 1e12
     return (
         f"{work}{', torch tensors' * as_torch}, against cuBLAS",
@@ -98,14 +101,60 @@ def gemm_row(
     )
 
 
-def promoted_row() -> Row:
+def promoted_row(columns: int | None) -> Row:
+    """With a scale for each 128 k of a row of A and of so many `columns` of B, or with none."""
     a, b, one = random("e4m3", 4096, 4096), random("e4m3", 4096, 4096).T, torch.ones((), device="cuda")
+    scale_a, scale_b, options, name = one, one, {"promote_every": 128}, "promoted every 128"
+    if columns:  # in the orders that cuBLAS demands
+        scale_a, scale_b = random("f32", 32, 4096).T, random("f32", 32, 4096 // columns)
+        scale_b = scale_b if columns == 1 else scale_b.T
+        options, name = {"scale_a": scale_a, "scale_b": scale_b}, f"scales 1x128 by {columns}x128"
     ours, peer = seconds(
-        lambda: gemm(a, b, backend="nvidia", promote_every=128),
-        lambda: torch._scaled_mm(a, b, one, one, out_dtype=torch.float32),
+        partial(gemm, a, b, backend="nvidia", **options),
+        partial(torch._scaled_mm, a, b, scale_a, scale_b, out_dtype=torch.float32),
     )
-    work = "gemm 4096x4096x4096 e4m3, B transposed, promoted every 128, against cuBLAS"
-    return work, 2 * 4096**3 / ours / 1e12, 2 * 4096**3 / peer / 1e12, "TFLOP/s", None
+    work = f"gemm 4096x4096x4096 e4m3, B transposed, {name}, against cuBLAS"
+    return work, 2 * 4096**3 / ours / 1e12, 2 * 4096**3 / peer / 1e12, "TFLOP/s", 0.95
+
+
+def sparse_rows(transposed: bool, size: int = 8192) -> Iterator[Row]:
+    """Rates count the zeros. Ours checks and packs the index in each call, which cuSPARSELt has done beforehand."""
+    full, b = random("bf16", size, size), random("bf16", size, size)
+    groups, b = full.view(size, -1, 4), b.T if transposed else b
+    a = groups.scatter(2, groups.abs().topk(2, largest=False).indices, 0).view(size, size)
+    (kept, index), packed = compress(a), torch._cslt_compress(a)
+    ours, dense, sparse = seconds(
+        partial(gemm, kept, b, index=index, backend="nvidia"),
+        cublas(full, b),
+        partial(torch._cslt_sparse_mm, packed, b, alg_id=torch._cslt_sparse_mm_search(packed, b)),
+        rounds=7,
+    )
+    work, operations = f"gemm {size}^3 bf16, 2:4 sparse{', B transposed' if transposed else ''}", 2 * size**3 / 1e12
+    yield f"{work}, against dense cuBLAS", operations / ours, operations / dense, "TFLOP/s", 1.4
+    yield f"{work}, against cuSPARSELt", operations / ours, operations / sparse, "TFLOP/s", 1
+
+
+def epilogue_row() -> Row:
+    a, b, bias = random("bf16", 4096, 4096), random("bf16", 4096, 4096), random("bf16", 4096)
+    ours, peer = seconds(
+        partial(gemm, a, b, bias=bias, out_type="bf16", backend="nvidia"), partial(torch.addmm, bias, a, b)
+    )
+    work = "gemm 4096x4096x4096 bf16, with a bias and a bf16 result, against cuBLAS"
+    return work, 2 * 4096**3 / ours / 1e12, 2 * 4096**3 / peer / 1e12, "TFLOP/s", 0.85
+
+
+def model_rows() -> Iterator[Row]:
+    """The shapes and schedules that models have."""
+    for size in [(512, 512, 512), (2048, 768, 3072), (1, 4096, 4096), (16, 4096, 14336)]:
+        yield gemm_row("bf16", *size, target=0.8, as_torch=True)
+    for size in [(640, 640, 640), (1536, 1024, 2816), (4, 5120, 5120), (32, 11008, 4096), (100, 4096, 11008)]:
+        yield gemm_row("bf16", *size, transposed="B", target=0.8, as_torch=True)
+    for parts in (16, 64, 128):
+        yield gemm_row("bf16", 128, 128, 65536, target=0.8, as_torch=True, split_k=parts)
+    yield from map(promoted_row, (None, 128, 1))
+    yield epilogue_row()
+    for transposed in (False, True):
+        yield from sparse_rows(transposed)
 
 
 def rows() -> Iterator[Row]:
@@ -117,7 +166,7 @@ def rows() -> Iterator[Row]:
             yield gemm_row(type_name, 4096, 4096, 4096, transposed=transposed, target=0.85)
     for type_name in ("bf16", "e4m3"):
         yield gemm_row(type_name, 4096, 4096, 4096, transposed="B", target=0.85, as_torch=True)
-    yield promoted_row()
+    yield from model_rows()
     yield gemm_row("bf16", 4096, 4096, 4096, atom="SM80_16x8x16_F32BF16BF16F32", target=0.6)
     yield gemm_row("bf16", 4096, 4096, 4096, atom="SM80_WMMA_16x16x16_F32BF16BF16F32", target=0.45)
     yield gemm_row("f16", 4096, 4096, 4096, atom="SM80_16x8x16_F32F16F16F32")

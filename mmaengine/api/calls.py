@@ -17,6 +17,7 @@ from .quantization import Quantized
 from .repeats import Outcome, remembered
 from .scales import are_by_line, fits_exactly, spread_scales
 from .shapes import batch_pieces, check_matrices, flatten
+from .sparsity import checked_meanwhile
 
 
 def mma(
@@ -169,9 +170,18 @@ def request_of(
 
 
 def _multiply(planned: Plan, held: dict[str, Held], home: Home, schedule: Schedule) -> Any:
-    atom, backend, batch, extents, to_convert, _ = planned
-    for name in held if schedule.rounding else to_convert:
-        held[name] = as_operand(held[name], atom, name, schedule.rounding_of(name))
+    atom = planned.atom
+    for name in held if schedule.rounding else planned.to_convert:
+        if name != "index":
+            held[name] = as_operand(held[name], atom, name, schedule.rounding_of(name))
+    if not atom.sparse_group:
+        return _multiply_codes(planned, held, home, schedule)
+    with checked_meanwhile(held["index"], atom.sparse_group) as index:
+        return _multiply_codes(planned, held | {"index": index}, home, schedule)
+
+
+def _multiply_codes(planned: Plan, held: dict[str, Held], home: Home, schedule: Schedule) -> Any:
+    atom, backend, batch, extents, *_ = planned
     fmt, shape, memory = schedule.result_format(atom), batch + extents["c"], backend.memory
     if 0 in shape or (0 in extents["a"] and not atom.instruction):
         return deliver(copy_of_c(atom, held.get("c"), shape, fmt), fmt, home)

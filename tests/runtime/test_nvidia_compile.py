@@ -12,7 +12,8 @@ from mmaengine.api.backends import get_backend
 from mmaengine.errors import BackendError, UnknownNameError, UnsupportedError
 from mmaengine.isa.atom import Operand
 from mmaengine.runtime.drivers import cupy as cupy_runtime
-from mmaengine.runtime.hardware.nvidia import pipeline
+from mmaengine.runtime.hardware.nvidia import pipeline, plans
+from mmaengine.runtime.hardware.nvidia.design import Design, Variant
 from mmaengine.spec import catalog
 
 NVIDIA = get_backend("nvidia")
@@ -28,6 +29,8 @@ SAMPLE = [
     ("SM120_16x8x32_F32E2M1E3M2F32_MX", "sm120"),
 ]
 BF16 = "SM80_16x8x16_F32BF16BF16F32"
+WGMMA, FP8_WGMMA = "SM90_64x8x16_F32BF16BF16F32", "SM90_64x8x32_F32E4M3E4M3F32"
+SPARSE_WGMMA = "SM90_64x8x32_F32BF16BF16F32_SPARSE"
 
 
 @pytest.fixture(scope="module")
@@ -68,11 +71,22 @@ def test_every_binding_compiles(arch, nvrtc_version):
         compile_for(atom, NVIDIA.emit(atom, "registers" if is_wide else "mma"))
 
 
+def designs():
+    """What large dense, sparse and scaled jobs take, and under CI every other plan."""
+    for name, every, first in [(WGMMA, None, None), (SPARSE_WGMMA, None, None), (FP8_WGMMA, 128, "both")]:
+        work = plans.Work(catalog.get_atom(name, "sm90"), 1, 8192, 8192, 8192, (True, True), every, bool(first))
+        for plan, flipped, parts in plans.choices(work) if EVERYTHING else [plans.choose(work, 132)]:
+            if not flipped:
+                boxed = plan.height >= 64 and plan.width >= 32
+                yield Design(
+                    work.atom, plan, Variant(c_run=0 if first else 2, boxed=boxed, parts=parts, scale_first=first)
+                )
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
-@pytest.mark.parametrize("plan", pipeline.PLANS if EVERYTHING else pipeline.PLANS[:1], ids=str)
-def test_the_pipeline_neither_spills_nor_serialises(plan, tmp_path):
-    atom = catalog.get_atom("SM90_64x8x16_F32BF16BF16F32", "sm90")
-    (tmp_path / "k.cu").write_text(pipeline.source(atom, plan, pipeline.Variant(c_run=2)))
+@pytest.mark.parametrize("design", list(designs()), ids=lambda design: f"{design.atom.name}-{design.plan[:2]}")
+def test_the_pipeline_neither_spills_nor_serialises(design, tmp_path):
+    (tmp_path / "k.cu").write_text(pipeline.source(design))
     command = ["nvcc", "-std=c++17", "-gencode=arch=compute_90a,code=sm_90a", "-cubin", "-Xptxas=-v", "k.cu"]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     assert " 0 bytes spill stores" in report

@@ -10,13 +10,9 @@ import pytest
 
 import mmaengine
 from mmaengine import samples
-from mmaengine.api.backends import get_backend, run
+from mmaengine.api.backends import get_backend
 from mmaengine.errors import BackendError, UnsupportedError
-from mmaengine.numerics import F32
-from mmaengine.runtime import Fusion
-from mmaengine.runtime.hardware.nvidia import pipeline
 from mmaengine.runtime.job import Job
-from mmaengine.runtime.schedule import Schedule
 from mmaengine.spec import catalog
 from mmaengine.views import with_measured_layouts
 
@@ -125,36 +121,21 @@ def test_a_and_b_in_different_orders(name):
         np.testing.assert_array_equal(NVIDIA.multiply(turned).get(), get_backend("cpu").multiply(job))
 
 
+def spread_out(job, cut, xp):
+    """An index that is the same all along a row would be out of order."""
+    cuts = dict.fromkeys(job.operands, cut) | ({"index": np.s_[:]} if cut == np.s_[:, :, :1] else {})
+    return job.replace(
+        **{role: xp.broadcast_to(xp.asarray(x)[cuts[role]], x.shape) for role, x in job.operands.items()}
+    )
+
+
 @pytest.mark.parametrize("name", SAMPLE)
 def test_shared_operands_and_no_c(name):
     job = draw_job(catalog.get_atom(name, ARCH), 3, 70, 50, 90)
     for cut in (np.s_[:1], np.s_[:, :1], np.s_[:, :, :1]):
         for c in (job.c, None):
-            spread = [
-                Job(
-                    job.atom,
-                    *(x if x is None else xp.broadcast_to(xp.asarray(x)[cut], x.shape) for x in (job.a, job.b, c)),
-                )
-                for xp in (cupy, np)
-            ]
+            spread = [spread_out(job.replace(c=c), cut, xp) for xp in (cupy, np)]
             np.testing.assert_array_equal(NVIDIA.multiply(spread[0]).get(), get_backend("cpu").multiply(spread[1]))
-
-
-@hopper
-@pytest.mark.parametrize("plan", pipeline.PLANS, ids=str)
-@pytest.mark.parametrize("name", [name for name in SAMPLE if "_64x" in name])
-def test_every_pipeline_plan_equals_the_general_kernel(name, plan, monkeypatch):
-    monkeypatch.setattr(pipeline, "choose_plan", lambda *_: plan)
-    monkeypatch.setattr(pipeline, "_prepare", pipeline._prepare.__wrapped__)
-    atom = catalog.get_atom(name, ARCH)
-    for size, arrange in [
-        ((2, 1608, 1544, 336), cupy.asarray),
-        ((2, 328, 520, 1040), column_major),
-        ((1, 389, 517, 71), cupy.asarray),
-    ]:
-        job = upload(draw_job(atom, *size), arrange)
-        general = NVIDIA.multiply(job.replace(atom=replace(atom, name="RENAMED")))
-        assert cupy.array_equal(NVIDIA.multiply(job), general)
 
 
 @pytest.mark.parametrize("name", [name for name in SAMPLE if "BF16" in name])
@@ -174,19 +155,6 @@ def test_the_large_tiling_of_each_kind_of_atom(name):
     atom = catalog.get_atom(name, ARCH)
     if atom.types[0] == atom.types[3]:
         assert_matches_model(draw_job(atom, 30, 136, 144, 3 * atom.shape.k + 16))
-
-
-@hopper
-@pytest.mark.parametrize("size", [(24, 70, 66, 400), (3, 1040, 1030, 300), (10, 130, 131, 90)])
-@pytest.mark.parametrize("name", [name for name in SAMPLE if "_64x" in name and "_F32" in name])
-def test_promoting_in_the_kernel_equals_adding_parts(name, size):
-    job = draw_job(catalog.get_atom(name, ARCH), *size)
-    for each in (job, job.replace(c=None)):
-        expected = run(each, "cpu", Schedule(promote_every=128))
-        np.testing.assert_array_equal(
-            NVIDIA.multiply_fused(upload(each), Fusion(128, F32, None, None, (), F32)).get(), expected
-        )
-    assert NVIDIA.multiply_fused(upload(job), Fusion(3 * job.atom.shape.k, F32, None, None, (), F32)) is None
 
 
 def test_voltas_layouts_on_sums_that_any_chip_gets_exactly():

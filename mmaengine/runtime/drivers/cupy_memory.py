@@ -1,7 +1,8 @@
 """The memory of a CuPy device."""
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -73,16 +74,35 @@ class CupyMemory(Memory):
 
     def apply(self, cast: Cast, *arrays: Array, checked: bool = False) -> tuple[Array, bool]:
         """Checking waits for the device."""
+        any_bad = self.xp.zeros((), "int32") if checked else None
+        return self._applied(cast, arrays, any_bad), bool(any_bad)
+
+    def apply_without_waiting(self, cast: Cast, *arrays: Array) -> tuple[Array, Callable[[], bool]]:
+        """The codes, and a function that says if any element was bad. That waits for no work that came later."""
+        any_bad, done = self.xp.zeros((), "int32"), self.xp.cuda.Event(disable_timing=True)
+        codes = self._applied(cast, arrays, any_bad)
+        done.record()
+
+        def is_any_bad() -> bool:
+            done.synchronize()
+            return bool(any_bad.get(stream=self._idle_stream))
+
+        return codes, is_any_bad
+
+    @cached_property
+    def _idle_stream(self) -> Any:
+        return self.xp.cuda.Stream(non_blocking=True)
+
+    def _applied(self, cast: Cast, arrays: tuple[Array, ...], any_bad: Array) -> Array:
         dtypes = [x.dtype for x in arrays]
         shape, extents, strides = steps_through(*[(x.shape, x.strides, x.itemsize) for x in arrays])
         codes = self.for_kernels(shape, result_dtype(cast, *dtypes))
-        any_bad = self.xp.zeros((), "int32") if checked else None
         scalars, arguments = tuple(at for at, x in enumerate(arrays) if isinstance(x, np.generic)), list(extents)
         for at, x in enumerate(arrays):
             arguments += (x,) if at in scalars else (x, *strides[at])
         threads = math.prod(extents[:-1]) * ceil_div(extents[-1], 4)
         _launch(_kernel(self.gpu, cast, len(extents), scalars, *dtypes), threads, (codes, any_bad), arguments)
-        return codes, bool(any_bad)
+        return codes
 
     def _take(self, codes: Array, places: Array, axis: int) -> Array:
         shape = (*codes.shape[:axis], len(places), *codes.shape[axis + 1 :])

@@ -4,7 +4,7 @@ from ....codegen.device_code import Dialect
 from ....codegen.staging import VECTOR_BYTES
 from ....errors import UnsupportedError
 from ....isa import Atom
-from ...drivers.cupy import current_gpu, exact_options, nvrtc_version
+from ...drivers.cupy import exact_options, nvrtc_version
 from ...drivers.cupy_memory import CupyMemory, current_memory
 from ...fusion import Fusion
 from ...job import Job
@@ -41,7 +41,7 @@ class NvidiaBackend(TiledBackend):
 
     def kernel_source(self, atom: Atom, kernel: str) -> str:
         if kernel == "gemm" and pipeline.serves(atom):
-            return pipeline.source(atom, pipeline.PLANS[0], pipeline.Variant(c_run=1, d_run=1, boxed=False))
+            return pipeline.general_source(atom)
         return super().kernel_source(atom, kernel)
 
     def build(self, memory: CupyMemory, source: str, entry: str, atom: Atom, dynamic_bytes: int = 0) -> Launch:
@@ -52,22 +52,16 @@ class NvidiaBackend(TiledBackend):
 
     def densified(self, memory: CupyMemory, factor: Matrices, across: bool, keep: list[Array]) -> Matrices:
         run = max(factor.run(True), factor.run(False)) if across else factor.run(True)
-        return factor if run * factor.size == VECTOR_BYTES else repack(memory.gpu, factor, keep)
+        return factor if run * factor.size == VECTOR_BYTES else repack(memory, factor, keep)
 
     def launch(self, memory: CupyMemory, job: Job) -> Array:
-        extents = job.extents
-        d = memory.xp.ndarray(extents[:3], job.atom.operands["d"].format.code_dtype)
-        if atom := pipeline.route(job.atom, *extents):
-            self.multiply_into(memory, job if atom is job.atom else job.replace(atom=atom), d)
-        else:
-            pipeline.multiply(memory.gpu, job, d)
-        return d
+        if atom := pipeline.route(job.atom, *job.extents):
+            return super().launch(memory, job if atom is job.atom else job.replace(atom=atom))
+        total = job.atom.operands["d"].format
+        return pipeline.multiply(memory, job, Fusion(None, total, None, None, (), total))
 
     def multiply_fused(self, job: Job, fusion: Fusion) -> Array | None:
-        if not (every := fusion.every) or fusion.scales or fusion.epilogue:
+        if pipeline.route(job.atom, *job.extents):
             return None
-        if job.atom.types[0] != "f32" or every % (4 * job.atom.shape.k) or pipeline.route(job.atom, *job.extents):
-            return None
-        d = self.admit(job.atom).xp.ndarray(job.extents[:3], "uint32")
-        pipeline.multiply(current_gpu(), job, d, every)
-        return d
+        self.admit(job.atom)
+        return pipeline.multiply(self.memory, job, fusion)

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 
+import numpy as np
+
 from ....codegen.staging import VECTOR_BYTES
 from ....codegen.templates import render
 from ....support import ceil_div, round_up
-from ...drivers.cupy import Gpu, Kernel, import_cupy
+from ...drivers.cupy import Gpu, Kernel
+from ...drivers.cupy_memory import CupyMemory
 from ...memory import Array
 from ..matrices import Matrices, matrices_at
 
@@ -17,14 +20,14 @@ def describe(array: Array, transposed: bool = False) -> Matrices:
     return matrices_at(array.data.ptr, array.shape, array.strides, array.itemsize, transposed)
 
 
-def repack(gpu: Gpu, source: Matrices, keep: list[Array]) -> Matrices:
+def repack(memory: CupyMemory, source: Matrices, keep: list[Array]) -> Matrices:
     """A copy whose rows are dense and aligned, held alive by `keep`. Its columns include the last vector's zeros."""
     row_bytes = source.columns * source.size
     unit = 128 if row_bytes > 512 else VECTOR_BYTES  # whole cache lines load faster
     pitch = round_up(row_bytes, unit)
-    memory = import_cupy("nvidia").cuda.alloc((source.batch if source.batch_stride else 1) * source.rows * pitch)
-    keep.append(memory)
-    launch, copy = _prepare_repack(gpu, source, memory.ptr, pitch // source.size)
+    target = memory.for_kernels((source.batch if source.batch_stride else 1, source.rows, pitch), np.dtype(np.uint8))
+    keep.append(target)
+    launch, copy = _prepare_repack(memory.gpu, source, target.data.ptr, pitch // source.size)
     launch()
     return copy
 
