@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import ArgumentError, OperandTypeError, known_name
 from ..numerics.casts import ROUNDINGS, Cast, CkRounding, CkToBf16, Convert, Overflow
-from ..numerics.formats import BUILTIN_FORMATS, F32, FloatFormat, Format, IntFormat
+from ..numerics.formats import BUILTIN_FORMATS, F32, F64, FloatFormat, Format, IntFormat
 from ..runtime import Array
 from ..spec.catalog import get_format
 from .arrays import Held, Home, held_values, hold, home_of, present, selected
@@ -45,7 +45,8 @@ def recode(held: Held, target: Format, rounding: Any, overflow: Overflow, name: 
             codes = recode(held, F32, "nearest_even", overflow, name).codes
         cast = CkToBf16(rounding, overflow == "refuse")
     turned = codes.ndim > 1 and not codes.flags.c_contiguous and codes.swapaxes(-1, -2).flags.c_contiguous
-    checked = overflow == "refuse" or not (isinstance(target, FloatFormat) and target.has_nan)
+    widens = isinstance(source, FloatFormat) and target in (F32, F64) and source.bits < target.bits
+    checked = not widens and (overflow == "refuse" or not (isinstance(target, FloatFormat) and target.has_nan))
     result, bad = held.memory.apply(cast, codes.swapaxes(-1, -2) if turned else codes, checked=checked)
     if bad:
         with np.errstate(all="ignore"):
