@@ -188,7 +188,8 @@ def _shared(largest: Array, lines: int | None, axis: int, xp: Any) -> Array:
     if lines == 1 or not largest.size:
         return largest
     across = xp.moveaxis(largest, -3 - axis, 0)
-    return xp.moveaxis(xp.stack([across[some].max(axis=0) for some in slices(len(across), lines)]), 0, -3 - axis)
+    whole = xp.concatenate([across, xp.zeros((-len(across) % lines, *across.shape[1:]))])
+    return xp.moveaxis(whole.reshape(-1, lines, *across.shape[1:]).max(axis=1), 0, -3 - axis)
 
 
 def quantize(
