@@ -1,4 +1,4 @@
-"""Schedules, scales and epilogues beside the plain GEMM, for each instruction issued: on one core, and on any GPU."""
+"""Schedules, scales and epilogues beside the plain GEMM, for each instruction issued, on one core."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mmaengine import MMAEngineError, Schedule, convert, gemm, get_backend, plan_gemm, quantize
+from mmaengine import Schedule, convert, gemm, plan_gemm, quantize
 from mmaengine.runtime import ORDERING, PIECES, order_of, runs_of
 from mmaengine.support import ceil_div
 
@@ -76,30 +76,10 @@ def in_turns(ours: Callable[[], object], plain: Callable[[], object], at_least: 
     return [min(samples) for samples in times]
 
 
-def cpu_rows() -> Iterator[Row]:
+def rows() -> Iterator[Row]:
     with threads(1):
         for case in CASES:
             for shape, (m, n, k) in SHAPES.items():
                 *pair, issued = calls(case, m, n, k)
                 ours, plain = (m * n * k / spent / 1e9 for spent in in_turns(*pair))
                 yield f"{case}, {shape}; plain", ours * issued, plain, "GMAC/s", TARGET
-
-
-def gpu_rows(m: int = 2048, n: int = 2048, k: int = 2056) -> Iterator[Row]:
-    import cupy
-
-    from .nvidia import seconds
-
-    for case in CASES:
-        *pair, issued = calls(case, m, n, k, cupy.asarray)
-        ours, plain = (m * n * k / spent / 1e9 for spent in seconds(*pair, repeats=3, rounds=3))
-        yield f"{case}, {m}x{n}x{k} on the GPU; plain", ours * issued, plain, "GMAC/s", None
-
-
-def rows() -> Iterator[Row]:
-    yield from cpu_rows()
-    try:
-        get_backend("gpu").device()
-    except MMAEngineError:
-        return
-    yield from gpu_rows()
