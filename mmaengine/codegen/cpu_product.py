@@ -25,6 +25,7 @@ MAX_ROWS = 288  # of a block of D, which one thread works through from the first
 MAX_COLUMNS = 512  # a block of fewer rows may have more, in proportion
 _MAX_DEPTH = 128
 _MAX_WIDTH = 64
+_STREAMS = 32  # rows of a thin product's B that are read side by side
 _CHECKED_BY = CHECK_EVERY // 2  # sums are checked where a panel reaches a multiple of this
 _PANEL_BYTES = 1 << 14  # so much of B's values stays in the first-level cache
 _A_TERMS = (MAX_ROWS + 8) * (2 * _MAX_DEPTH + 16)
@@ -83,7 +84,7 @@ class BlockProduct:
         fitting = _PANEL_BYTES // (tile.width * self._terms.b_values.dtype.itemsize)
         most = _MAX_DEPTH if self._is_direct else min(fitting, _MAX_DEPTH)
         whole = math.lcm(arithmetic.period, arithmetic.scale_block or 1, sparse_group // 2 or 1)
-        self._depth = max(most // self._b_spread // whole, 1) * whole
+        self._depth, self._shallow = (max(x // self._b_spread // whole, 1) * whole for x in (most, _STREAMS))
 
     def begin(self, rows: Any, columns: Any) -> None:
         """Take on a block of this size, which is fine so far."""
@@ -130,21 +131,24 @@ class BlockProduct:
         padded = f.now(pieces_of(self._k, arithmetic.k) * arithmetic.k)
         run: Any = self._depth  # of A, decoded at once
         span = self.columns  # that takes a whole run before the next columns do
+        self._step: Any = self._depth  # from one panel down to the next
         if self.tile.thin:
             room = quotient(as_value(_A_TERMS, np.int64), self.tiled_rows) - 16
             run = f.now(quotient(room, run * self._a_spread) * run)
-            span = f.now(np.where(b.lies_by_columns(), width, span)) if isinstance(b, Strided) else span
+        if self.tile.thin and isinstance(b, Strided):  # so that B is read in long runs
+            span = f.now(np.where(b.lies_by_columns(), width, span))
+            self._step = f.now(np.where(b.lies_by_columns(), self._depth, min(self._depth, self._shallow)))
         self._row_length = run * self._a_spread + 16 if self.tile.thin else round_up(run * self._a_spread, 16)
         with f.rounding_toward_zero(self.narrow and arithmetic.model.only_truncates()), f.loop(0, padded, run) as start:
             stop = f.now(np.where(fine.get(), np.minimum(start + run, padded), start))
             a_range = self._decode_a(start, stop - start)
             with (
                 f.loop(0, self.columns, span) as left,
-                f.loop(start, stop, self._depth) as first,
+                f.loop(start, stop, self._step) as first,
                 f.loop(left, np.minimum(left + span, self.columns), width) as column,
                 f.when(fine.get()),
             ):
-                depth = f.now(np.minimum(stop - first, self._depth))
+                depth = f.now(np.minimum(stop - first, self._step))
                 self._add_panel(first, depth, column, f.now(first - start), a_range)
                 is_due = (first + depth == padded) | (((first + depth) & (_CHECKED_BY - 1)) < depth)
                 with f.when(is_due & self.narrow), f.loop(0, self.rows) as row:
@@ -174,6 +178,8 @@ class BlockProduct:
             if arithmetic.scale and arithmetic.scale_block:
                 block = quotient(first + k, arithmetic.scale_block * spread)
                 scale = across_lanes(self._others["scale_a"].vector(row, block, count, 1, arithmetic.scale.one), "or")
+            if isinstance(self._a, Strided):
+                f.prefetch(self._a.address(row, first + k + products * spread))
             at = row * self._row_length + k
             self._terms.put_a(at, reader.term(self._a.vector(row, first + k, count, width), scale), width)
             if self.tile.picked == "b":  # its row, counted from the run's first
@@ -190,10 +196,12 @@ class BlockProduct:
             sources.append((self._others["index"], f.buffer(self._index, np.uint8)))
         corner, extents = (first * spread, column), (self._k * spread, self.columns)
         panels = [Panel(copy, width, source, corner, extents, f.now(depth * spread)) for source, copy in sources]
-        prefetchers = [panel.prefetcher(self._depth * spread) for panel in panels if self.tile.thin]
+        prefetchers = [panel.prefetcher(self._depth * spread, self._step * spread, self.tile.thin) for panel in panels]
         reader = self._reader(arithmetic.b, width)
 
         def decoded(k: Values) -> Term:
+            if not self.tile.thin:  # the steps take so long that one burst is enough
+                prefetchers[0](k, 1)
             scale = None
             if arithmetic.scale and arithmetic.scale_block:
                 block = quotient(first * spread + k, arithmetic.scale_block * spread)
@@ -209,16 +217,18 @@ class BlockProduct:
 
         def factors(rows: Values, k: Values) -> tuple[list[Term], list[Term]]:
             """For one period."""
-            line, ks = rows * self._row_length, [k + at for at in range(arithmetic.period)]
+            start = rows * self._row_length + (in_a + k) * self._a_spread
+            ks = [k + at for at in range(arithmetic.period)]
             if self.tile.picked == "a":
-                return self._picked_a(line + 2 * (in_a + k), [*map(panels[1].row, ks)]), [*map(b_row, ks)]
-            a = [self._terms.a_term(line + in_a + at) for at in ks]
+                return self._picked_a(start, [*map(panels[1].row, ks)]), [*map(b_row, ks)]
+            a = [self._terms.a_term(start + at) for at in range(len(ks))]
             if self.tile.picked == "b":
-                ks = [f.buffer(self._index, np.int32).load(line + in_a + at).astype(np.int64) - 2 * in_a for at in ks]
+                picks = f.buffer(self._index, np.int32)
+                ks = [picks.load(start + at).astype(np.int64) - 2 * in_a for at in range(len(ks))]
             return a, [*map(b_row, ks)]
 
         def prefetch(k: Values) -> None:
-            for each in prefetchers:
+            for each in prefetchers if self.tile.thin else ():
                 each(k * spread, arithmetic.period * spread)
 
         def check() -> None:
@@ -267,7 +277,7 @@ class BlockProduct:
         def step(row: Values, k: Values) -> tuple[ChainedLanes, Values, Values]:
             rows = row + rows_of(range(half))
             place, (a, b) = self._accumulator_at(rows, column), factors(rows, k)
-            lanes = terms.lanes(rows * self._row_length + in_a + k, k, a, b)
+            lanes = terms.lanes(rows * self._row_length + (in_a + k), k, a, b)
             return lanes, place, self.arithmetic.fold(lanes, a, b, self.accumulators.load(place, self.tile.width))
 
         zero = as_value(0, np.int64)

@@ -16,6 +16,7 @@ from .trace import as_value
 
 LINE_BYTES = 64
 _BYTES_AHEAD = 256
+_ROW_BYTES_AHEAD = 256
 _LANE_BYTES = 16  # within which a processor's shuffles are cheapest
 
 
@@ -75,20 +76,21 @@ class Panel:
     def row(self, k: Values) -> Values:
         return self.codes.load(k * self.stride, self.width)
 
-    def prefetcher(self, depth: int) -> Callable[[Values, int], None]:
-        """What asks memory for a share of a later panel of this depth, given a k and how many rows it stands for.
+    def prefetcher(self, depth: int, step: Any, thin: bool) -> Callable[[Values, int], None]:
+        """What asks memory for a share of a later panel, given a k and how many rows it stands for.
 
-        Panels follow each other along B's rows, or its columns if it lies by those.
+        Panels have this `depth` and go down B if it lies by columns and the product is `thin`. Else they go along
+        `step` rows.
         """
         f, b, width, (top, left), (rows, columns) = self.f, self.b, self.width, self.corner, self.extents
         if not isinstance(b, Strided):
             return lambda k, count: None
         size, by_columns = b.codes.dtype.itemsize, f.now(b.lies_by_columns())
-        down, across = top + round_up(_BYTES_AHEAD // size, depth), left + round_up(_BYTES_AHEAD // size, width)
+        down, across = top + round_up(_BYTES_AHEAD // size, depth), left + round_up(_ROW_BYTES_AHEAD // size, width)
         target = np.where(
-            by_columns,
+            by_columns & thin,
             np.where(down < rows, b.address(down, left), b.address(down - rows, left + width)),
-            np.where(across < columns, b.address(top, across), b.address(top + depth, across - columns)),
+            np.where(across < columns, b.address(top, across), b.address(top + step, across - columns)),
         )
         target = f.now(target + (LINE_BYTES - 1))  # the line in which a run starts came with the run before
         stride, parts = f.now(np.where(by_columns, b.column_stride, b.row_stride) * size), max(depth // width, 1)

@@ -57,6 +57,7 @@ def test_any_shape_and_strides_give_the_models_bits(one_of_each_family, monkeypa
         lambda x: np.broadcast_to(x[:1, :1], x.shape),
         lambda x: np.broadcast_to(x[:, :1, :1], x.shape),
     ]
+    monkeypatch.setattr(base, "_plan", base._plan.__wrapped__)
     for atom, arrange in itertools.product(one_of_each_family, arrangements):
         shape = [int(rng.integers(4 * extent + 1, 9 * extent)) for extent in atom.shape]
         job = sample(atom, 3, "normal", seed=shape, shape=shape).map(arrange)
@@ -67,7 +68,8 @@ def test_any_shape_and_strides_give_the_models_bits(one_of_each_family, monkeypa
 
 
 def test_threads_share_out_jobs_that_follow_closely(own, monkeypatch):
-    monkeypatch.setattr(base, "_STEPS_AT_ONCE", 16)
+    monkeypatch.setattr(base, "_worth_a_thread", lambda gemm: 16)
+    monkeypatch.setattr(base, "_plan", base._plan.__wrapped__)
     monkeypatch.setenv("MMAENGINE_THREADS", "3")
     monkeypatch.setattr(base, "_block_shape", lambda *_: (1, 1, 2))
     m, n, k = own[0].shape

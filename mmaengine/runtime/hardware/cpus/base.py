@@ -31,6 +31,7 @@ from ...memory import Array, Device, Memory
 from ..base import HardwareBackend
 
 _STEPS_AT_ONCE = 1 << 11  # of whole groups, that are worth handing to another thread
+_TILE_STEPS_AT_ONCE = 1 << 7
 _BRIEF_STEPS = 1 << 21  # for each thread, for which Ctrl-C can wait
 _WORTH_ALIGNING = 1 << 16  # bytes
 _A_PANEL_BYTES = 1 << 15
@@ -161,20 +162,12 @@ class ProcessorBackend(HardwareBackend):
         return f"; {title_of(atom)}, in LLVM's IR for {function.machine}\n{function.text(result)}\n"
 
     def launch(self, memory: Any, job: Job) -> Array:
-        instruction, (batch, m, n, k) = instruction_of(job.atom, self.language), job.extents
-        tile, (down, across) = job.atom.shape, instruction.file.group
-        gemm, kernel = _gemm(instruction, (down if m > tile.m else 1, across if n > tile.n else 1))
-        rows, columns, steps = ceil_div(m, gemm.d.shape[0]), ceil_div(n, gemm.d.shape[1]), ceil_div(k, tile.k)
-        block = _block_shape(gemm, batch, rows, columns, steps, native.thread_count())
-        claims = np.zeros(batch * ceil_div(columns, block[1]), np.int64)
-        blocks = len(claims) * ceil_div(rows, block[0])
-        a_bytes, b_bytes, sums_bytes = (round_up(size, 64) for size in gemm.scratch_bytes(*block, steps > block[2]))
-        d, scratch = _on_a_cache_line((batch, m, n), gemm.d.dtype), 64 + a_bytes + b_bytes + sums_bytes
+        (batch, m, n, k), instruction = job.extents, instruction_of(job.atom, self.language)
+        plan = _plan(instruction, batch, m, n, k, native.thread_count())
+        d, claims = _on_a_cache_line((batch, m, n), plan.dtype), np.zeros(plan.strips, np.int64)
         arrays = d, job.a, job.b, native.ZEROS if job.c is None else job.c
-        starts = 64, 64 + a_bytes, 64 + a_bytes + b_bytes
-        arguments = next(_job_numbers), batch, id(claims), m, n, k, *block, *starts, *map(id, arrays)
-        each = block[0] * block[1] * (steps + 4)
-        crew.run(kernel, arguments, scratch, blocks, ceil_div(_STEPS_AT_ONCE, each), _BRIEF_STEPS // each)
+        arguments = next(_job_numbers), batch, id(claims), *plan.sizes, *map(id, arrays)
+        crew.run(plan.kernel, arguments, *plan.sharing)
         return d
 
     def launch_registers(self, memory: Any, atom: Atom, registers: Mapping[str, Array]) -> Array:
@@ -200,7 +193,32 @@ def _ones(atom: Atom, m: int, n: int, k: int) -> Job:
     return Job(atom, np.full((1, m, k), a.one, a.code_dtype), np.full((1, k, n), b.one, b.code_dtype))
 
 
+class _Plan(NamedTuple):
+    kernel: native.Native
+    dtype: np.dtype[Any]
+    strips: int
+    sizes: tuple[int, ...]  # the kernel's arguments from m to where its scratch's parts start
+    sharing: tuple[int, int, int, int]  # the crew's, from the scratch on
+
+
 @lru_cache(1024)
+def _plan(instruction: Instruction, batch: int, m: int, n: int, k: int, threads: int) -> _Plan:
+    tile, (down, across) = instruction.atom.shape, instruction.file.group
+    gemm, kernel = _gemm(instruction, (down if m > tile.m else 1, across if n > tile.n else 1))
+    rows, columns, steps = ceil_div(m, gemm.d.shape[0]), ceil_div(n, gemm.d.shape[1]), ceil_div(k, tile.k)
+    block = _block_shape(gemm, batch, rows, columns, steps, threads)
+    strips, each = batch * ceil_div(columns, block[1]), block[0] * block[1] * (steps + 4)
+    sections = (round_up(size, 64) for size in gemm.scratch_bytes(*block, steps > block[2]))
+    *starts, scratch = itertools.accumulate(sections, initial=64)
+    blocks, at_once = strips * ceil_div(rows, block[0]), ceil_div(_worth_a_thread(gemm), each)
+    return _Plan(kernel, gemm.d.dtype, strips, (m, n, k, *block, *starts), (scratch, blocks, at_once, _BRIEF_STEPS // each))
+
+
+def _worth_a_thread(gemm: InstructionGemm) -> int:
+    """Steps of whole groups."""
+    return _TILE_STEPS_AT_ONCE if gemm.instruction.file is TILES else _STEPS_AT_ONCE
+
+
 def _block_shape(
     gemm: InstructionGemm, batch: int, rows: int, columns: int, steps: int, threads: int
 ) -> tuple[int, int, int]:
@@ -213,7 +231,8 @@ def _block_shape(
     deepest = min(_A_PANEL_BYTES // gemm.a.bytes, _B_PANELS_BYTES // (ceil_div(columns, across) * gemm.b.bytes))
     depth = ceil_div(steps, ceil_div(steps, deepest))
     width = ceil_div(columns, across)
-    if gemm.instruction.file is TILES and threads > 1 and steps * width * gemm.b.bytes <= _KEPT_STRIP_BYTES:
+    is_long = batch * rows * columns * steps >= threads * _STEPS_AT_ONCE
+    if gemm.instruction.file is TILES and threads > 1 and is_long and steps * width * gemm.b.bytes <= _KEPT_STRIP_BYTES:
         # A core whose twin also uses AMX runs at half speed. With all of a strip's B kept, small blocks cost little.
         height = max(1, min(ceil_div(_STEPS_AT_ONCE, width * steps), rows * across * batch // threads))
         return min(height, rows), width, steps
@@ -223,7 +242,7 @@ def _block_shape(
         if (
             blocks % threads == 0
             or blocks >= 4 * threads
-            or height * width * steps <= _STEPS_AT_ONCE
+            or height * width * steps <= _worth_a_thread(gemm)
             or height * width == 1
         ):
             return height, width, depth
