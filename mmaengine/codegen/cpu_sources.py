@@ -16,7 +16,6 @@ from .trace import as_value
 
 LINE_BYTES = 64
 _BYTES_AHEAD = 256
-_ROW_BYTES_AHEAD = 256
 _LANE_BYTES = 16  # within which a processor's shuffles are cheapest
 
 
@@ -56,17 +55,16 @@ class Panel:
         self.f = f = copy.function
         self.copy, self.width, self.b, self.corner, self.extents = copy, width, b, corner, extents
         top, left = corner
-        rows, columns = (
-            f.now(np.minimum(np.maximum(extents[0] - top, 0), depth)),
-            f.now(np.minimum(extents[1] - left, width)),
-        )
+        rows = f.now(np.minimum(np.maximum(extents[0] - top, 0), depth))
+        columns = f.now(np.minimum(extents[1] - left, width))
         is_whole = f.now((rows == depth) & (columns == width))
         self.codes, self.stride, by_rows = copy, as_value(width, np.int64), as_value(True, bool)
         if isinstance(b, Strided):
-            in_place = f.now(is_whole & (b.column_stride == 1))
+            is_run = f.now(b.column_stride == 1)
+            in_place = f.now(is_whole & is_run)
             self.codes = f.buffer(np.where(in_place, b.address(top, left), copy.address()), copy.dtype)
-            self.stride, by_rows = f.now(np.where(in_place, b.row_stride, width)), ~in_place & (b.column_stride == 1)
-            with f.when(b.column_stride != 1):
+            self.stride, by_rows = f.now(np.where(in_place, b.row_stride, width)), ~in_place & is_run
+            with f.when(~is_run):
                 with f.when(~is_whole), f.loop(0, depth) as k:
                     copy.store(k * width, splat(as_value(0, copy.dtype), width))
                 self._copy_columns(b._replace(corner=f.now(b.at(top, left))), rows, columns)
@@ -86,7 +84,7 @@ class Panel:
         if not isinstance(b, Strided):
             return lambda k, count: None
         size, by_columns = b.codes.dtype.itemsize, f.now(b.lies_by_columns())
-        down, across = top + round_up(_BYTES_AHEAD // size, depth), left + round_up(_ROW_BYTES_AHEAD // size, width)
+        down, across = top + round_up(_BYTES_AHEAD // size, depth), left + round_up(_BYTES_AHEAD // size, width)
         target = np.where(
             by_columns & thin,
             np.where(down < rows, b.address(down, left), b.address(down - rows, left + width)),

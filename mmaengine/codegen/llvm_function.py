@@ -15,8 +15,7 @@ from .trace import Value, as_value
 MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}.get(platform.machine().lower(), platform.machine().lower())
 _DEFAULT_MXCSR, _TOWARD_ZERO = 0x1F80, 0x6000
 _FENCE = 'call void asm sideeffect "", "~{sp}"()'  # LLVM's schedulers move nothing past what may change the stack
-_FENCES = 4
-_LOCALITY = 2
+_FENCES = 2
 
 
 def _set_modes(mxcsr: int) -> list[str]:
@@ -87,7 +86,7 @@ class Function(Instructions):
         """Any address will do."""
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         self.lines.append(
-            f"call void @llvm.prefetch.p0(ptr {self.buffer(address, np.uint8).pointer}, i32 0, i32 {_LOCALITY}, i32 1)"
+            f"call void @llvm.prefetch.p0(ptr {self.buffer(address, np.uint8).pointer}, i32 0, i32 2, i32 1)"
         )
 
     def each_row(self, value: Values) -> list[Values]:

@@ -125,7 +125,8 @@ def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, picked: str =
     # Wide panels cost less for each lane, but the last one may be mostly padding.
     widths = (width for width in _COST_OF_A_LANE if width <= 32 or m <= 2)
     columns = min(widths, key=lambda width: round_up(n, width) * _COST_OF_A_LANE[width])
-    chain = model.chain_dtype(arithmetic) if narrow and m > 2 and not picked else None
+    repays_chains = m > _TILE_ROWS or (m > 2 and arithmetic.period > 8)  # for which B takes longer to decode
+    chain = model.chain_dtype(arithmetic) if narrow and repays_chains and not picked else None
     if chain and size >= 8 * np.dtype(chain).itemsize:  # with fewer lanes, chains gain nothing
         return Tile(_TILE_ROWS, min(columns, size // 2), size, is_thin, chained=True)
     rows, per_register = m if m <= 2 else _TILE_ROWS, size // np.dtype(model.value_dtype(arithmetic, narrow)).itemsize

@@ -211,7 +211,9 @@ def _plan(instruction: Instruction, batch: int, m: int, n: int, k: int, threads:
     sections = (round_up(size, 64) for size in gemm.scratch_bytes(*block, steps > block[2]))
     *starts, scratch = itertools.accumulate(sections, initial=64)
     blocks, at_once = strips * ceil_div(rows, block[0]), ceil_div(_worth_a_thread(gemm), each)
-    return _Plan(kernel, gemm.d.dtype, strips, (m, n, k, *block, *starts), (scratch, blocks, at_once, _BRIEF_STEPS // each))
+    return _Plan(
+        kernel, gemm.d.dtype, strips, (m, n, k, *block, *starts), (scratch, blocks, at_once, _BRIEF_STEPS // each)
+    )
 
 
 def _worth_a_thread(gemm: InstructionGemm) -> int:
