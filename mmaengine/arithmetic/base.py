@@ -211,6 +211,10 @@ def exact_sum(x: Values, y: Values) -> Values:
     return to_odd(*two_sum(x.astype(np.float64), y.astype(np.float64)))
 
 
+def scaled(term: Term, scale: Term) -> Term:
+    return Term(term.value * scale.value, np.maximum(term.exponent + scale.exponent, NO_EXPONENT))
+
+
 def products(a: Sequence[Term], b: Sequence[Term]) -> list[Term]:
     return [Term(x.value * y.value, add_exponents(x.exponent, y.exponent)) for x, y in zip(a, b, strict=True)]
 
@@ -289,14 +293,18 @@ class Arithmetic:
 
     def load(self, lanes: Lanes, fmt: Format, codes: Values, scale_codes: Values = None) -> Term:
         """Elements of A or B as terms, each with its scale multiplied in."""
-        dtype = self.model.value_dtype(self, lanes.narrow)
+        term = self.unscaled(lanes, fmt, codes)
+        return scaled(term, self.scale_term(lanes, scale_codes)) if self.scale else term
+
+    def unscaled(self, lanes: Lanes, fmt: Format, codes: Values) -> Term:
         value, exponent = self.model.term(self, fmt, decode(fmt, codes))
-        value = value.astype(dtype)
-        if self.scale:
-            scale = decode(self.scale, scale_codes)
-            value = value * scale.astype(dtype)
-            exponent = np.maximum(exponent + exponent_of(scale, self.scale.min_exponent), NO_EXPONENT)
-        return Term(value, exponent.astype(np.int16))
+        return Term(value.astype(self.model.value_dtype(self, lanes.narrow)), exponent.astype(np.int16))
+
+    def scale_term(self, lanes: Lanes, codes: Values) -> Term:
+        assert self.scale
+        scale = decode(self.scale, codes)
+        exponent = exponent_of(scale, self.scale.min_exponent).astype(np.int16)
+        return Term(scale.astype(self.model.value_dtype(self, lanes.narrow)), exponent)
 
     def start(self, c_codes: Values) -> Values:
         return decode(self.c, c_codes)

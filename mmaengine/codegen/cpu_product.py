@@ -13,7 +13,8 @@ from ..arithmetic.lanes import CHAIN, CHECK_EVERY, ranges_fit
 from ..numerics import Format, Values
 from ..support import round_up
 from .cpu_chains import ChainedLanes, ChainedTerms
-from .cpu_sources import Panel, PlainReader, Reader, Source, Strided
+from .cpu_readers import PlainReader, Reader
+from .cpu_sources import Panel, Source, Strided
 from .cpu_terms import StoredTerms
 from .llvm import across_lanes, lane_numbers, quotient, rows_of, splat
 from .llvm_function import Function, Variable
@@ -80,7 +81,7 @@ class BlockProduct:
         self.accumulators = f.buffer(sums, arithmetic.accumulator_dtype)
         # Each factor's elements for one product.
         self._a_spread, self._b_spread = (2 if tile.picked == factor else 1 for factor in "ab")
-        self._is_direct = tile.direct and self._is_plain(arithmetic.b)
+        self._is_direct = tile.direct and self._is_plain(arithmetic.b) and not arithmetic.scale
         fitting = _PANEL_BYTES // (tile.width * self._terms.b_values.dtype.itemsize)
         most = _MAX_DEPTH if self._is_direct else min(fitting, _MAX_DEPTH)
         whole = math.lcm(arithmetic.period, arithmetic.scale_block or 1, sparse_group // 2 or 1)
@@ -177,7 +178,8 @@ class BlockProduct:
             count, scale = f.now(np.where(row < self.rows, self._k * spread - first - k, 0)), None
             if arithmetic.scale and arithmetic.scale_block:
                 block = quotient(first + k, arithmetic.scale_block * spread)
-                scale = across_lanes(self._others["scale_a"].vector(row, block, count, 1, arithmetic.scale.one), "or")
+                code = self._others["scale_a"].vector(row, block, count, 1, arithmetic.scale.one)
+                scale = arithmetic.scale_term(reader.lanes, across_lanes(code, "or"))
             if isinstance(self._a, Strided):
                 f.prefetch(self._a.address(row, first + k + products * spread))
             at = row * self._row_length + k
@@ -186,7 +188,8 @@ class BlockProduct:
                 groups = (k.astype(np.int32) + lane_numbers(width)) & -(self.sparse_group // 2)
                 places = self._others["index"].vector(row, first + k, count, width) & (self.sparse_group - 1)
                 f.buffer(self._index, np.int32).store(at, 2 * groups + places)
-        return reader.ends()
+        low, high = reader.ends()
+        return f.now(low), f.now(high)
 
     def _add_panel(self, first: Values, depth: Values, column: Values, in_a: Values, a_range: Any) -> None:
         """The products from k = `first`, which is `in_a` into the run of A's terms."""
@@ -198,16 +201,12 @@ class BlockProduct:
         panels = [Panel(copy, width, source, corner, extents, f.now(depth * spread)) for source, copy in sources]
         prefetchers = [panel.prefetcher(self._depth * spread, self._step * spread, self.tile.thin) for panel in panels]
         reader = self._reader(arithmetic.b, width)
+        scale_of = self._scales_of_b(reader.lanes, first, depth, column) if arithmetic.scale else lambda k: None
 
         def decoded(k: Values) -> Term:
             if not self.tile.thin:  # the steps take so long that one burst is enough
                 prefetchers[0](k, 1)
-            scale = None
-            if arithmetic.scale and arithmetic.scale_block:
-                block = quotient(first * spread + k, arithmetic.scale_block * spread)
-                count = np.where(block * arithmetic.scale_block < self._k, self.columns - column, 0)
-                scale = self._others["scale_b"].vector(block, column, count, width, arithmetic.scale.one)
-            return reader.term(panels[0].row(k), scale)
+            return reader.term(panels[0].row(k), scale_of(k))
 
         def b_row(k: Values) -> Term:
             if not self._is_direct:
@@ -243,6 +242,22 @@ class BlockProduct:
         if self._is_direct:
             check()
 
+    def _scales_of_b(self, lanes: Lanes, first: Values, depth: Values, column: Values) -> Callable[[Values], Term]:
+        """Decode a panel's scales, and give what finds those of one of its rows."""
+        f, arithmetic, width, block = self.f, self.arithmetic, self.tile.width, self.arithmetic.scale_block
+        assert arithmetic.scale
+        assert block
+        dtypes = arithmetic.model.value_dtype(arithmetic, self.narrow), np.int16
+        parts = [f.local(dtype, self._depth // block * width) for dtype in dtypes]
+        with f.loop(0, depth, block) as k:
+            count = np.where(first + k < self._k, self.columns - column, 0)
+            codes = self._others["scale_b"].vector(
+                quotient(first + k, block), column, count, width, arithmetic.scale.one
+            )
+            for part, values in zip(parts, arithmetic.scale_term(lanes, codes), strict=True):
+                part.store(quotient(k, block) * width, values)
+        return lambda k: Term(*(part.load(quotient(k, block * self._b_spread) * width, width) for part in parts))
+
     def _picked_a(self, first: Values, index: list[Values]) -> list[Term]:
         """For each row of the index, the term of its group that each lane wants."""
         group, picked = self.sparse_group, []
@@ -273,6 +288,7 @@ class BlockProduct:
         f, period, half = self.f, self.arithmetic.period, self.tile.rows // 2
         terms = self._terms
         assert isinstance(terms, ChainedTerms)
+        assert f.rounds_toward_zero
 
         def step(row: Values, k: Values) -> tuple[ChainedLanes, Values, Values]:
             rows = row + rows_of(range(half))

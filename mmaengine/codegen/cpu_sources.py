@@ -1,17 +1,14 @@
-"""Where a CPU kernel's operands come from, and how their codes become terms."""
+"""Where a CPU kernel's operands come from, and how B is brought into rows of vectors."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
-from ..arithmetic.base import FloatKind, treat_accumulator
-from ..arithmetic.lanes import exponent_range
-from ..numerics import F32, NO_EXPONENT, FloatFormat, Format, Values, decode
+from ..numerics import Values
 from ..support import round_up
-from .llvm import across_lanes, quotient, shuffled, splat
-from .llvm_function import Buffer, Function, Variable
+from .llvm import quotient, shuffled, splat
+from .llvm_function import Buffer
 from .trace import as_value
 
 LINE_BYTES = 64
@@ -139,80 +136,3 @@ def transposed(vectors: list[Values], length: int) -> list[tuple[int, Values]]:
         for vector, ks in zip(vectors, places, strict=True)
         for at in range(0, length, count)
     ]
-
-
-class Reader:
-    """Turns an operand's codes into terms, and keeps the range of their exponents."""
-
-    def __init__(self, f: Function, arithmetic: Arithmetic, narrow: bool, fmt: Any, width: int) -> None:
-        self.f, self.arithmetic, self.narrow, self.fmt = f, arithmetic, narrow, fmt
-        self.low, self.high = (Variable(f, splat(end, width)) for end in self._empty_range())
-
-    def _empty_range(self) -> tuple[Values, Values]:
-        return as_value(-NO_EXPONENT, np.int16), as_value(NO_EXPONENT, np.int16)
-
-    def _include(self, low: Values, high: Values) -> None:
-        for row in self.f.each_row(low):
-            self.low.set(np.minimum(self.low.get(), row))
-        for row in self.f.each_row(high):
-            self.high.set(np.maximum(self.high.get(), row))
-
-    def term(self, codes: Values, scale: Values = None) -> Term:
-        """On narrow lanes its exponent is -128 or more."""
-        term = self.arithmetic.load(NarrowLanes() if self.narrow else Lanes(), self.fmt, codes, scale)
-        self._include(*exponent_range(term, scale is not None))
-        return Term(term.value, np.maximum(term.exponent, -128 if self.narrow else NO_EXPONENT))
-
-    def ends(self) -> tuple[Values, Values]:
-        return self.f.now(across_lanes(self.low.get(), "smin")), self.f.now(across_lanes(self.high.get(), "smax"))
-
-
-class PlainReader(Reader):
-    """The same in a third of the instructions, for formats whose odd values all lie outside the windows."""
-
-    @staticmethod
-    def takes(arithmetic: Arithmetic, fmt: Format, vector_bytes: int) -> bool:
-        if arithmetic.scale or not isinstance(fmt, FloatFormat) or not arithmetic.model.has_plain_terms():
-            return False
-        if not (fmt.signed and fmt.has_zero) or fmt.specials == "fnuz":
-            return False
-        if fmt.min_exponent == F32.min_exponent:
-            return fmt.has_infinity and fmt.max_exponent == F32.max_exponent
-        fits_f16 = fmt.fraction_bits <= 10 and fmt.max_magnitude >> fmt.fraction_bits < 31 and fmt.exponent_bits <= 5
-        return fits_f16 and fmt.bias <= 15 and vector_bytes > _LANE_BYTES  # older processors cannot widen an f16
-
-    def _empty_range(self) -> tuple[Values, Values]:
-        return ~as_value(0, self.fmt.code_dtype), as_value(0, self.fmt.code_dtype)
-
-    def _exponent(self, size: Values) -> Values:
-        fmt, model = self.fmt, self.arithmetic.model
-        exponent = (size.astype(np.promote_types(size.dtype, np.uint16)) >> fmt.fraction_bits).astype(
-            np.int16
-        ) - fmt.bias
-        if fmt.min_exponent == F32.min_exponent:
-            return exponent
-        assert isinstance(model, FloatKind)
-        least = 1 if model.input_subnormals in ("keep", "flush_f32_range") else 1 << fmt.fraction_bits
-        return np.where(size < least, -128, np.maximum(exponent, fmt.min_exponent))
-
-    def _value(self, codes: Values, size: Values) -> Values:
-        fmt = self.fmt
-        if fmt.min_exponent == F32.min_exponent:
-            return decode(fmt, codes)
-        sign = (codes >> fmt.bits - 1).astype(np.uint16) << 15
-        half = (size.astype(np.uint16) << 10 - fmt.fraction_bits | sign).view(np.float16)
-        return half.astype(np.float32) * 2.0 ** (15 - fmt.bias)
-
-    def term(self, codes: Values, scale: Values = None) -> Term:
-        fmt, model = self.fmt, self.arithmetic.model
-        assert isinstance(model, FloatKind)
-        size = (codes >> fmt.padding_bits) & ((1 << fmt.magnitude_bits) - 1)
-        self._include(size - 1, size)  # a zero wraps round, and so is not the lowest
-        value = treat_accumulator(NarrowLanes(), self._value(codes, size), fmt, model.input_subnormals)
-        return Term(value.astype(model.value_dtype(self.arithmetic, True)), self._exponent(size))
-
-    def ends(self) -> tuple[Values, Values]:
-        fmt, low, high = self.fmt, across_lanes(self.low.get(), "umin") + 1, across_lanes(self.high.get(), "umax")
-        lowest = np.maximum(self._exponent(low), fmt.min_exponent)
-        highest = np.where(high > fmt.max_magnitude, 128, self._exponent(high))
-        return self.f.now(np.where(low == 0, -NO_EXPONENT, lowest)), self.f.now(highest)

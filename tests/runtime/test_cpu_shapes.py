@@ -63,6 +63,8 @@ def sorts(monkeypatch):
 @pytest.fixture(params=[64, 32, 16] if THOROUGH else [None])
 def vector_bytes(request, monkeypatch):
     """Kernels shaped for another processor, compiled for this one."""
+    if request.param and request.param > native.vector_bytes():
+        pytest.skip("this processor lacks what such kernels use")
     if request.param:
         monkeypatch.setattr(native, "vector_bytes", lambda: request.param)
     cpu_grid.tile_for.cache_clear()

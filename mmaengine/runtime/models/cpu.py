@@ -17,6 +17,7 @@ from .cpu_grid import is_better_transposed, run_grid, swapped
 from .cpu_schedules import run_scheduled
 
 _WORTH_A_SHORTCUT = 1 << 21  # in one matrix
+_FEW_ROWS = 4  # for which the model is faster, since it need not pack B
 _OPPOSITE = {"a": "b", "b": "a", "c": "c", "scale_a": "scale_b", "scale_b": "scale_a", "index": "index"}
 
 
@@ -38,7 +39,7 @@ class CpuBackend(Backend):
 
     def multiply(self, job: Job) -> Array:
         _, m, n, k = job.extents
-        if self._tries_shortcut(job.atom, m * n * k):
+        if self._tries_shortcut(job.atom, m, n, k):
             from .cpu_shortcuts import multiply_natively  # which other jobs need not wait for
 
             if (d := multiply_natively(job)) is not None:
@@ -51,12 +52,14 @@ class CpuBackend(Backend):
         if schedule is PLAIN and job.atom.instruction is None:
             return self.multiply(job)
         _, m, n, k = job.extents
-        may_be_native = self._tries_shortcut(job.atom.instruction or job.atom, m * n * k)
+        may_be_native = self._tries_shortcut(job.atom.instruction or job.atom, m, n, k)
         d = None if may_be_native else run_scheduled(job, schedule)
         return run_in_steps(self, job, schedule) if d is None else d
 
-    def _tries_shortcut(self, atom: Atom, work: int) -> bool:
-        return work >= _WORTH_A_SHORTCUT and self.takes_shortcuts and _may_be_native(atom)
+    def _tries_shortcut(self, atom: Atom, m: int, n: int, k: int) -> bool:
+        if m * n * k < _WORTH_A_SHORTCUT or not self.takes_shortcuts or not _may_be_native(atom):
+            return False
+        return (n if is_better_transposed(atom, m, n) else m) > _FEW_ROWS
 
 
 def _multiply(arithmetic: Arithmetic, operands: Mapping[str, Array], sparse_group: int, whole: str) -> Array:
