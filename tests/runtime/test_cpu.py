@@ -39,7 +39,7 @@ def test_every_builtin_model():
     chosen = {(atom.arithmetic if THOROUGH else atom.arithmetic.model): atom for atom in builtin_atoms()}
     for atom in chosen.values():
         assert_as_reference(hard_job(atom))
-        if THOROUGH or atom.arithmetic.model.chain_dtype(atom.arithmetic):
+        if THOROUGH:
             assert_as_reference(hard_job(atom, rows=5))
 
 

@@ -97,6 +97,7 @@ def test_chains_cut_products_of_either_sign_toward_zero(name, arch, vector_bytes
     job.a[0, :, 32:], job.c[1] = 0, 0
     assert_in_either_order(job)
     assert all(sorts)
+    assert_in_either_order(samples.sample(atom, 40, shape=(17, 29, 40)))
 
 
 @pytest.mark.parametrize(("name", "arch"), some(SPARSE, 2))
