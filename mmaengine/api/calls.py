@@ -72,6 +72,10 @@ def gemm(
     kernel does. Its fields, such as `split_k` and `out_type`, may also be given as keywords.
     """
     schedule = PLAIN if schedule is None and not options else Schedule.of(schedule, options)
+    if isinstance(a, Quantized) or isinstance(b, Quantized):  # as plain arrays, they can be remembered
+        given = {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b}
+        type, schedule = _unwrap_types(given, type, schedule)
+        a, b, scale_a, scale_b = given.values()
     return remembered(_gemm, (a, b, c, scale_a, scale_b, bias, index), (backend, atom, arch, type, schedule))
 
 
@@ -115,14 +119,19 @@ def plan_gemm(a: Any, b: Any, c: Any = None, **arguments: Any) -> Atom:
 
 def unwrap(given: dict[str, Any], type: Any, schedule: Schedule) -> tuple[Any, Schedule]:
     """Take apart what `quantize` gave, and a type such as tf32x3. Returns the type and the schedule."""
-    if isinstance(type, str) and type.strip().lower() in PIECES:
-        type, schedule = None, Schedule.of(schedule, {"pieces": type})
-    if isinstance(given["a"], Quantized) or isinstance(given["b"], Quantized):
-        type, schedule = _unwrap_quantized(given, type, schedule)
+    type, schedule = _unwrap_types(given, type, schedule)
     if not (given.get("scale_a") is None or given.get("scale_b") is None or schedule.scale_first) and are_by_line(
         given
     ):
         schedule = Schedule.of(schedule, {"scale_first": "b"})  # as cuBLAS applies them
+    return type, schedule
+
+
+def _unwrap_types(given: dict[str, Any], type: Any, schedule: Schedule) -> tuple[Any, Schedule]:
+    if isinstance(type, str) and type.strip().lower() in PIECES:
+        type, schedule = None, Schedule.of(schedule, {"pieces": type})
+    if isinstance(given["a"], Quantized) or isinstance(given["b"], Quantized):
+        return _unwrap_quantized(given, type, schedule)
     return type, schedule
 
 
@@ -166,7 +175,7 @@ def request_of(
         return request
     check_matrices({name: x.codes.shape for name, x in held.items()})
     block = spread_scales(held)
-    return Request.of(given, held, home, atom, arch, type, backend, False, schedule, block)
+    return Request.of(given, held, home, atom, arch, type, backend, False, schedule, block, bound is not None)
 
 
 def _multiply(planned: Plan, held: dict[str, Held], home: Home, schedule: Schedule) -> Any:

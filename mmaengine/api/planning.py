@@ -37,11 +37,12 @@ class Request(NamedTuple):
     one_instruction: bool
     schedule: Schedule
     kernel_scale_block: int | None  # where the scales are the kernel's to apply
+    is_by_value: bool = False  # whether scales of other values would have gone to the instruction
 
     @classmethod
     def of(cls, given: dict[str, Any], held: dict[str, Held], *rest: Any) -> "Request":
         described = [(name, x.dtype, x.codes.shape, isinstance(given[name], _LISTS)) for name, x in held.items()]
-        return cls._make((tuple(described), *rest))
+        return cls(tuple(described), *rest)
 
 
 class Plan(NamedTuple):
@@ -120,7 +121,7 @@ def _plan(request: Request) -> Plan:
     is_one_job = len(batch) <= 1 or all(shape[:-2] == batch for shape in shapes.values())
     is_empty = any(0 in shape for shape in shapes.values())
     has_spare_bits = any(is_under_a_byte(dtype) for _, dtype, _, _ in request.operands)  # which need a check
-    is_direct = is_one_job and not (is_empty or has_spare_bits or to_convert or atom.scale_block)
+    is_direct = is_one_job and not (is_empty or has_spare_bits or to_convert or request.is_by_value)
     return Plan(atom, backend, batch, extents, to_convert, is_direct)
 
 

@@ -9,9 +9,10 @@ from ..runtime.drivers.cupy import import_cupy
 from ..runtime.drivers.cupy_memory import CupyMemory
 from ..runtime.drivers.replay import Recorder
 from ..spec.catalog import generation
-from .arrays import Home, selected
+from .arrays import Home, hold, selected
 from .libraries import library_of
 from .planning import Plan
+from .scales import spread_scales
 from .shapes import stack
 
 OPERANDS = ("a", "b", "c", "scale_a", "scale_b", "bias", "index")
@@ -81,7 +82,12 @@ def _on_host(outcome: Outcome, operands: Sequence[Any]) -> Again | None:
     roles = [(at, role, extents[role]) for at, role in enumerate(OPERANDS) if operands[at] is not None]
 
     def again(operands: Sequence[Any], addresses: list[int], stream: int) -> Any:
-        codes = {role: stack(library.codes(operands[at], role)[0], HOST, batch, size) for at, role, size in roles}
+        if atom.scales_in_kernel:
+            held = {role: hold(operands[at], role) for at, role, _ in roles}
+            spread_scales(held)
+            codes = {role: stack(x.codes, HOST, batch, extents[role]) for role, x in held.items()}
+        else:
+            codes = {role: stack(library.codes(operands[at], role)[0], HOST, batch, size) for at, role, size in roles}
         return library.array(backend.compute(Job(atom, **codes), schedule).reshape(shape), dtype, HOST, device)
 
     return again

@@ -87,3 +87,15 @@ def test_memory_grows_with_the_result_and_not_with_broadcasting():
     assert peak_of(lambda: gemm(a, b, arch="H100")) < 2 * b.nbytes
     (x,) = normal(0, (2048, 1024), dtype=np.float32)
     assert peak_of(lambda: quantize(x, "mxfp8")) < x.nbytes
+
+
+@pytest.mark.parametrize("arch", ["H100", "sm120"])
+def test_a_repeated_call_follows_its_new_scales(arch):
+    """Powers of two go to an instruction that takes scales, and others to the kernel, whichever came first."""
+    rng = np.random.default_rng(0)
+    a, b = (quantize(rng.standard_normal((lines, 64)), "fp8_tensor").elements for lines in (30, 80))
+    for shapes in [(30, 2), (2, 80)], [(30, 2), (2, 2)], [(30,), (80,)], [(), ()]:
+        for base in 1.7, 1.3, 2.0, 1.9:
+            scales = [np.array(base ** rng.integers(-3, 4, shape), np.float32) for shape in shapes]
+            first_time = gemm(a, b.T, arch=arch, scale_a=scales[0].tolist(), scale_b=scales[1].tolist())
+            assert gemm(a, b.T, arch=arch, scale_a=scales[0], scale_b=scales[1]).tobytes() == first_time.tobytes()
