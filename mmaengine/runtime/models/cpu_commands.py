@@ -1,6 +1,7 @@
 """A schedule's program as the table of commands that the CPU's kernel takes."""
 
 import ctypes
+from array import array
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
@@ -37,7 +38,7 @@ class Commands:
     def __init__(self, program: Program, is_transposed: bool, by_columns: bool, lanes: int) -> None:
         self.program, self.is_transposed, self.by_columns, self.lanes = program, is_transposed, by_columns, lanes
         self.instruction = program.kernel.instruction or program.kernel
-        self.words: list[int] = []
+        self._words = array("q")
         self.slots = 0
         self.places: Array | None = None  # if A must be gathered first, the k at each place
         self.window_rows = 0  # of all the pieces
@@ -56,7 +57,8 @@ class Commands:
             self._multiply(number, step)
             if target == "d":
                 self._cast(number, _unchanged, (number,), Place(target, step.result))
-        self.table = np.array(self.words, np.int64)
+        self.table = np.frombuffer(self._words, np.int64)
+        self._stretches.clear()  # a long K has many, and this is kept
 
     def role(self, role: str) -> str:
         """What the kernel calls one of the job's operands, and the reverse."""
@@ -90,7 +92,7 @@ class Commands:
         self.window_rows = self._rows_apart * max(len(pieces), 1)
 
     def _write(self, command: int, *words: int) -> None:
-        self.words += (command, len(words) + 2, *words)
+        self._words.extend((command, len(words) + 2, *words))
 
     def _multiply(self, number: int, product: Product) -> None:
         for earlier in [each for each, slot in self._held.items() if slot is None]:
