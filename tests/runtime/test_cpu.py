@@ -15,7 +15,7 @@ from random_models import KINDS, builtin_atoms, random_atom, with_model
 from mmaengine import convert, gemm, get_arch, get_atom, samples, to_bits
 from mmaengine.api.backends import run
 from mmaengine.arithmetic.lanes import ACCUMULATOR_WINDOW, PRODUCT_WINDOW
-from mmaengine.runtime.drivers import native
+from mmaengine.runtime.drivers import crew, native
 from mmaengine.runtime.job import Job
 from mmaengine.runtime.models import cpu_grid
 from mmaengine.support import round_up
@@ -183,6 +183,13 @@ def test_ctrl_c_stops_the_work_that_is_left(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         native.share_out(work, 10**7, 1, "")
     assert 0 < len(done) < 10**7
+
+
+def test_long_blocks_are_handed_out_one_at_a_time(monkeypatch):
+    monkeypatch.setenv("MMAENGINE_THREADS", "2")
+    turns = []
+    crew.run(lambda arguments, first, last: turns.append((first, last)), (), 64, total=40, at_once=1, brief=3)
+    assert sorted(turns) == [(at, at + 1) for at in range(40)]
 
 
 def test_another_librarys_flush_mode_changes_nothing():

@@ -22,7 +22,7 @@ from . import native
 _SCRATCH_BYTES = 1 << 23
 _SPINS = 1 << 16
 _WORDS = 64  # the most arguments that a kernel may have
-_LONG_TURN = 16  # turns that one of Python's threads takes at once
+_LONG_TURNS = 16  # that one of Python's threads takes in the time for which Ctrl-C can wait
 _POSTING = struct.Struct(f"6q{8 * _WORDS}s")
 
 
@@ -77,7 +77,7 @@ def run(kernel: native.Native, arguments: Sequence[int], scratch: int, total: in
         if not crew.busy.locked():
             with crew.busy:
                 return crew.run(kernel, packed(0), total, at_once, threads)
-    turn = max(brief, at_once) if threads == 1 else max(min(at_once * _LONG_TURN, total // threads), 1)
+    turn = max(brief, at_once) if threads == 1 else max(min(brief // _LONG_TURNS, total // threads), 1)
     native.share_out(
         lambda first, last: kernel(packed(native.scratch(scratch)), first, last), total, turn, "Multiplying"
     )
