@@ -9,7 +9,7 @@ import typer
 from mmaengine import MMAEngineError, get_backend
 
 SUITES = {"cpu": "cpu", "untuned": "cpu", "nvidia": "nvidia", "gpu": "gpu", "x86": "x86"}  # each with its backend
-SUITES |= {"models": "cpu", "gpu_models": "gpu", "attention": "cpu"}
+SUITES |= {"shapes": "cpu", "models": "cpu", "gpu_models": "gpu", "attention": "cpu"}
 SUITES |= {"schedules": "cpu", "gpu_schedules": "gpu", "features": "cpu", "calls": "nvidia"}
 
 
