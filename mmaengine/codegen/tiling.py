@@ -195,8 +195,7 @@ def _large(atom: Atom, vendor: str) -> Tiling:
     tiling = Tiling(1, 1, limits.waves, (repeats[0], repeats[1]), band=8)
     options = [(128, 3), (64, 4), (64, 3)] if is_async else [(64, 2)]
     if is_async and is_plain:
-        has_room = parts["d"].word_bits == 32 and not atom.sparse_group
-        tiling = tiling._replace(reads_ahead="reads_ahead" in limits.features and has_room)
+        tiling = tiling._replace(reads_ahead="reads_ahead" in limits.features and parts["d"].word_bits == 32)
     elif is_async:  # these spend longer on reading fragments, which more waves hide
         waves, resident = (limits.waves[0], 2 * limits.waves[1]), 0 if atom.scale_block else 2  # scales would spill
         tiling, options = tiling._replace(waves=waves, resident=resident), [(64, 3)]
@@ -212,7 +211,7 @@ def _widest(atom: Atom, vendor: str, large: Tiling) -> Tiling:
     for stages in (4, 3) if large.reads_ahead else ():
         waves = (large.waves[0], 2 * large.waves[1])
         tiling = large._replace(waves=waves, steps=_steps(atom, 128), stages=stages)
-        across = Plan(atom, vendor, tiling, tuple((role, Access(1, False)) for role in FACTORS))
+        across = Plan(atom, vendor, tiling, tuple((role, Access(1, False)) for role in staged_roles(atom)))
         needed = max(aligned_plan(atom, vendor, tiling).shared_bytes, across.shared_bytes)
         if needed <= limits_of(atom, vendor).shared_bytes:
             return tiling
