@@ -31,12 +31,14 @@ def rows() -> Iterator[Row]:
     tensors = [(random("bf16", 128, 128), random("bf16", 128, 128)) for _ in range(50)]
     arrays = [(cupy_view(a, "bf16"), cupy_view(b, "bf16")) for a, b in tensors]
     tiles, bias = [(a[:16, :16], b[:16, :8]) for a, b in tensors], random("f32", 128)
+    wide = [(a.float(), b.float()) for a, b in tensors]
     cases: dict[str, tuple[Any, Any, float | None]] = {
         "gemm of torch tensors": (gemm, tensors, _WANTED),
         "gemm of CuPy arrays": (gemm, arrays, _WANTED),
         "mma": (lambda a, b: mma(a, b, atom="SM80_16x8x16_F32BF16BF16F32"), tiles, _WANTED),
         "gemm as MI300X": (lambda a, b: gemm(a, b, arch="MI300X"), tensors, None),
         "gemm with a bias, to bf16": (lambda a, b: gemm(a, b, bias=bias, out_type="bf16"), tensors, None),
+        "gemm of float32 as bf16, checked": (lambda a, b: gemm(a, b, type="bf16"), wide, None),
         "gemm with split_k": (lambda a, b: gemm(a, b, split_k=2), tensors, None),
     }
     for work, (call, operands, target) in cases.items():

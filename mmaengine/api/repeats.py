@@ -108,12 +108,9 @@ def _on_gpu(recorder: Recorder, home: Home, operands: int, result: Any) -> Again
             if addresses[second] - addresses[first] != distance:
                 return None
         result, address = new_result()
-        if replay.workspace:
-            # Both libraries give freed memory only to later work on the same stream.
-            _held, start = new_workspace(replay.workspace)
-            replay((*addresses, address, start), stream)
-        else:
-            replay((*addresses, address), stream)
-        return result
+        if not replay.workspace:
+            return result if replay((*addresses, address), stream) else None
+        _held, start = new_workspace(replay.workspace)  # once freed, it goes only to later work on this stream
+        return result if replay((*addresses, address, start), stream) else None
 
     return again

@@ -111,6 +111,30 @@ def test_values_are_checked_every_time(device):
 
 
 @on_gpu
+@pytest.mark.parametrize("arch", ["MI300X", ARCH])
+def test_an_index_is_checked_on_the_short_way(arch, planned):
+    index = torch.tensor([1, 3], dtype=torch.uint8, device="cuda").repeat(80, 48)
+    for _ in range(4):
+        a, b = normal("cuda", 80, 96), normal("cuda", 192, 72)
+        d = gemm(a, b, index=index, arch=arch)
+    assert len(planned) <= 2
+    assert_right(d, a, b, index=index, arch=arch)
+    index[7, 10] = 200
+    with pytest.raises(ArgumentError, match=r"index\[7, 10:12\]"):
+        gemm(a, b, index=index, arch=arch)
+    index[7, 10] = 0
+    assert_right(gemm(a, b, index=index, arch=arch), a, b, index=index, arch=arch)
+
+
+@on_gpu
+def test_the_values_of_scales_still_decide_who_applies_them():
+    for scale in (2, 2, 2, 2.2, 2.2, 2.2, 2):
+        a, b = torch.randn(2, 64, 64, device="cuda").to(torch.float8_e4m3fn)
+        scales = {"scale_a": torch.full((64, 2), scale, device="cuda").float(), "scale_b": torch.ones(2, 64).cuda()}
+        assert_right(gemm(a, b, arch="B200", **scales), a, b, arch="B200", **scales)
+
+
+@on_gpu
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_streams_threads_and_lifetimes(settings):
     def work(seed):

@@ -31,5 +31,6 @@ def host_as_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(
         gpu, "cupy_matrices", lambda x, turned: matrices_at(x.ctypes.data, x.shape, x.strides, x.itemsize, turned)
     )
+    monkeypatch.setattr(cupy_memory, "watch", lambda flag: flag.any)
     monkeypatch.setattr(CupyMemory, "xp", np)
     return CupyMemory(device)

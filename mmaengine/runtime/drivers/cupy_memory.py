@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ...spec import catalog
 from ...support import ceil_div, slices
 from ..memory import Array, Device, Memory
 from .cupy import MAX_THREADS, RECORDER, Gpu, Kernel, Vendor, describe_gpu, exact_options, import_cupy
+from .replay import watch
 from .strides import steps_through
 
 _THREADS = 256
@@ -74,24 +75,15 @@ class CupyMemory(Memory):
 
     def apply(self, cast: Cast, *arrays: Array, checked: bool = False) -> tuple[Array, bool]:
         """Checking waits for the device."""
-        any_bad = self.xp.zeros((), "int32") if checked else None
-        return self._applied(cast, arrays, any_bad), bool(any_bad)
+        if not checked:
+            return self._applied(cast, arrays, None), False
+        codes, is_any_bad = self.apply_without_waiting(cast, *arrays)
+        return codes, is_any_bad()
 
     def apply_without_waiting(self, cast: Cast, *arrays: Array) -> tuple[Array, Callable[[], bool]]:
         """The codes, and a function that says if any element was bad. That waits for no work that came later."""
-        any_bad, done = self.xp.zeros((), "int32"), self.xp.cuda.Event(disable_timing=True)
-        codes = self._applied(cast, arrays, any_bad)
-        done.record()
-
-        def is_any_bad() -> bool:
-            done.synchronize()
-            return bool(any_bad.get(stream=self._idle_stream))
-
-        return codes, is_any_bad
-
-    @cached_property
-    def _idle_stream(self) -> Any:
-        return self.xp.cuda.Stream(non_blocking=True)
+        any_bad = self.for_kernels((1,), np.dtype(np.int32), zeroed=True)
+        return self._applied(cast, arrays, any_bad), watch(any_bad)
 
     def _applied(self, cast: Cast, arrays: tuple[Array, ...], any_bad: Array) -> Array:
         dtypes = [x.dtype for x in arrays]

@@ -2,10 +2,11 @@
 
 That is right only if the call did nothing else on the device. Any of CuPy's own operations needs memory for its result,
 so an allocation that no one claims gives it away. Code that waits for the device, or reads from it, says so itself.
+A check on values is made again each time, by `watch`.
 """
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import combinations
@@ -47,8 +48,53 @@ class _Launch(NamedTuple):
     arguments: list[tuple[bytes, _Place | None]]
 
 
-class _Zeroing(NamedTuple):
+class _Action(NamedTuple):
+    """Something else that is done with an allocation, given its address and the stream. If true, the replay is off."""
+
     span: Span
+    act: Callable[[int, int], bool | None]
+
+
+class _Flag:
+    """A word that a kernel sets for bad values. Reading it waits for no work that came after the mark."""
+
+    def __init__(self) -> None:
+        cuda = import_cupy().cuda
+        self._runtime, self._marked, self._word = cuda.runtime, cuda.Event(disable_timing=True), ctypes.c_int()
+        self._idle = _idle_stream(cuda.runtime.getDevice())
+
+    def mark(self, address: int, stream: int) -> None:
+        self._runtime.eventRecord(self._marked.ptr, stream)
+
+    def is_set(self, address: int, stream: int) -> bool:
+        self._marked.synchronize()
+        self._runtime.memcpyAsync(
+            ctypes.addressof(self._word), address, 4, self._runtime.memcpyDeviceToHost, self._idle.ptr
+        )
+        self._idle.synchronize()
+        return bool(self._word)
+
+
+@cache
+def _idle_stream(ordinal: int) -> Any:
+    return import_cupy().cuda.Stream(non_blocking=True)
+
+
+def watch(flag: Any) -> Callable[[], bool]:
+    """For a `for_kernels` int32 that a kernel just launched may set: a function that waits to say if it did."""
+    watcher, recorder, stream = _Flag(), RECORDER.get(), import_cupy().cuda.get_current_stream().ptr
+    watcher.mark(flag.data.ptr, stream)
+    if recorder:
+        recorder.acted(flag, watcher.mark)
+
+    def is_set() -> bool:
+        answer = watcher.is_set(flag.data.ptr, stream)
+        if recorder:
+            recorder.acted(flag, watcher.is_set)
+            recorder.is_whole &= not answer
+        return answer
+
+    return is_set
 
 
 class Recorder:
@@ -62,7 +108,7 @@ class Recorder:
             for x, y in combinations(range(len(spans)), 2)
             if spans[x][0] < spans[y][1] and spans[y][0] < spans[x][1]
         ]
-        self.steps: list[_Launch | _Zeroing] = []
+        self.steps: list[_Launch | _Action] = []
         self.constants: list[Any] = []
         self.unclaimed: list[int] = []  # addresses
         self.is_whole = all(low >= _LOWEST_ADDRESS for low, _ in spans)
@@ -91,7 +137,11 @@ class Recorder:
         span = self._claim(array)
         self.regions.append(_Region(span, span[0], span))
         if zeroed:
-            self.steps.append(_Zeroing(span))
+            clear, size = import_cupy().cuda.runtime.memsetAsync, array.nbytes
+            self.acted(array, lambda address, stream: clear(address, 0, size, stream))
+
+    def acted(self, array: Any, act: Callable[[int, int], bool | None]) -> None:
+        self.steps.append(_Action((array.data.ptr, array.data.ptr + array.nbytes), act))
 
     def uploaded(self, array: Any) -> None:
         if array.nbytes <= _LARGEST_CONSTANT:
@@ -165,23 +215,19 @@ class Replay:
         self._pointers: list[tuple[memoryview, int, int, int]] = []  # where it is stored, its base, and its offset
         self._maps: list[list[int]] = []  # likewise, and the address that it has now
         self._steps: list[tuple[Any, tuple[int, ...]]] = []
-        cuda = import_cupy().cuda
         for step in recorder.steps:
-            if isinstance(step, _Zeroing):
-                self._steps.append((None, (*places[step.span], step.span[1] - step.span[0])))
-                continue
-            table = self._stored(step.arguments, places)
-            self._steps.append((table, (step.kernel.function.ptr, *step.sizes, step.kernel.shared_bytes)))
-        self._launch, self._zero = cuda.driver.launchKernel, cuda.runtime.memsetAsync
+            if isinstance(step, _Action):
+                self._steps.append((step.act, places[step.span]))
+            else:
+                launch = (step.kernel.function.ptr, *step.sizes, step.kernel.shared_bytes)
+                self._steps.append((self._stored(step.arguments, places), launch))
+        self._launch = import_cupy().cuda.driver.launchKernel
 
     def _stored(self, arguments: list[tuple[bytes, _Place | None]], places: dict[int | Span, tuple[int, int]]) -> int:
         """The address of a table of the arguments' addresses."""
         memory = np.zeros(sum(len(data) + _WORD + _room(data) for data, _ in arguments), np.uint8)
-        words, start, at = (
-            memory[: len(memory) // _WORD * _WORD].data.cast("Q"),
-            memory.ctypes.data,
-            _WORD * len(arguments),
-        )
+        words = memory[: len(memory) // _WORD * _WORD].data.cast("Q")
+        start, at = memory.ctypes.data, _WORD * len(arguments)
         self._alive.append(memory)
         for number, (data, place) in enumerate(arguments):
             at = round_up(start + at, _room(data)) - start
@@ -195,8 +241,8 @@ class Replay:
             at += len(data)
         return start
 
-    def __call__(self, addresses: Sequence[int], stream: int) -> None:
-        """`addresses` are the operands', the result's and any workspace's."""
+    def __call__(self, addresses: Sequence[int], stream: int) -> bool:
+        """`addresses` are the operands', the result's and any workspace's. False if a check found bad values."""
         for words, at, base, offset in self._pointers:
             words[at] = addresses[base] + offset
         for each in self._maps:
@@ -205,12 +251,12 @@ class Replay:
                 if status := _replace_address()(at, address):
                     raise BackendError(f"The CUDA driver refused an array's address (error {status}).")
                 each[3] = address
-        for table, numbers in self._steps:
-            if table:
-                self._launch(*numbers, stream, table, 0)
-            else:
-                base, offset, size = numbers
-                self._zero(addresses[base] + offset, 0, size, stream)
+        for what, numbers in self._steps:
+            if isinstance(what, int):
+                self._launch(*numbers, stream, what, 0)
+            elif what(addresses[numbers[0]] + numbers[1], stream):
+                return False
+        return True
 
 
 def _room(data: bytes) -> int:
