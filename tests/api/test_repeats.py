@@ -2,13 +2,15 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from mmaengine import gemm, get_backend, mma
+from mmaengine import gemm, get_atom, get_backend, load_specs, mma
 from mmaengine.api import calls
 from mmaengine.errors import ArgumentError, BackendError
+from mmaengine.spec import catalog
 
 torch = pytest.importorskip("torch")
 try:
@@ -98,6 +100,19 @@ def test_schedules_repeat(device, arch, options):
         a, b, c = normal(device, 2, 9, 136), normal(device, 136, 24), torch.randn(24, device=device)
         d = gemm(a, b, c, bias=c, arch=arch, **options)
     assert_right(d, a, b, c, bias=c, arch=arch, **options)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_spec_that_is_loaded_again_is_followed(device, tmp_path):
+    text, path = (Path(__file__).parents[2] / "examples/acme.yaml").read_text(), tmp_path / "acme.yaml"
+    results, a = [], normal(device, 40, 40)
+    with catalog.isolated():
+        for edited in (text, text.replace("alignment_bits: 20", "alignment_bits: 10")):
+            path.write_text(edited)
+            name = load_specs(path)[1].name
+            results += [gemm(a, a, atom=name) for _ in range(3)]
+            assert_right(results[-1], a, a, atom=get_atom(name), arch=None)
+    assert not torch.equal(results[0], results[-1])
 
 
 @pytest.mark.parametrize("device", DEVICES)
