@@ -3,7 +3,7 @@
 import numpy as np
 
 _SAMPLE = 1 << 31  # on a GPU, anything smaller takes about as long
-_EARNED = 1 / 8192  # of the model's own, which run over a hundred times as fast
+_EARNED = 1 / 16384  # of the model's own, which run over a hundred times as fast
 _RESERVE = 16  # samples. With less credit than this, calls are drawn by lot.
 
 

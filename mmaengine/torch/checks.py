@@ -60,6 +60,7 @@ class _Queue:
 
     samples: Iterator[Sample]
     recompute: Callable[[Product], Tensor]
+    size: int  # of a sample, in bytes
     waiting: list[tuple[Product, Tensor]] = field(default_factory=list)
 
 
@@ -85,10 +86,12 @@ class Checks:
         alike = key, _stream_of(result), *dtypes, *product.options.items()
         with self._lock:
             if (queue := self._queues.get(alike)) is None:
-                queue = self._queues[alike] = _Queue(samples_of(product, lines, self.rng), recompute)
-            sample, actual = next(queue.samples).of(product._replace(again=None), result)
+                queue = self._queues[alike] = _Queue(
+                    samples_of(product, lines, self.rng), recompute, _size(product, lines)
+                )
+            sample, actual = next(queue.samples).of(product, result)
             queue.waiting.append((sample, actual))
-            self._grow(sample.operands["a"].nbytes + sample.operands["b"].nbytes + actual.nbytes + _LEAST_BYTES)
+            self._grow(queue.size)
 
     def settled(self) -> tuple[Counter[str], Counter[str]]:
         """By operator, the outputs that were checked and those that differ. This waits for the device."""
@@ -126,10 +129,16 @@ class Checks:
                         self._differing[key] += count
 
 
+def _size(product: Product, lines: int) -> int:
+    a, b = product.operands["a"], product.operands["b"]
+    rows, columns = min(lines, a.shape[-2]), min(lines, b.shape[-1])
+    return ((rows + columns) * a.shape[-1] + rows * columns) * a.itemsize + _LEAST_BYTES
+
+
 def _stream_of(x: Tensor) -> Any:
     if x.is_cuda and torch.cuda.is_current_stream_capturing():
         raise UnsupportedError("A CUDA graph is being captured, so its products do not run and cannot be checked.")
-    return None if x.is_cpu else torch.get_device_module(x.device).current_stream(x.device)
+    return None if x.is_cpu else torch.accelerator.current_stream(x.get_device())
 
 
 def _selected(stream: Any) -> Any:

@@ -55,17 +55,19 @@ class Product(NamedTuple):
     def sample(self, entry: int, rows: Tensor, columns: Tensor) -> "Product":
         """Those outputs of one matrix, from copies of its operands."""
         a, b = self.operands["a"], self.operands["b"]
-        picks, extents, operands = {"m": rows, "n": columns}, {"m": a.shape[-2], "n": b.shape[-1]}, {}
+        picks, operands = {"m": (rows, a.shape[-2]), "n": (columns, b.shape[-1])}, {}
         for role, x in self.operands.items():
             if x.dim() != 2:
                 x = x[entry % len(x)] if x.dim() > 2 else x.reshape(1, -1)
             codes = x.view(torch.uint8) if x.itemsize == 1 else x  # not every build can index fp8
             for at, axis in enumerate(ROLES[role].axes):
                 if axis != "k":
-                    block = block_length(extents[axis], x.shape[at], role, axis)
-                    codes = codes.index_select(at, picks[axis] if block == 1 else picks[axis] // block)
+                    lines, extent = picks[axis]
+                    if x.shape[at] != extent:
+                        lines = lines // block_length(extent, x.shape[at], role, axis)
+                    codes = codes.T[lines].T if at else codes[lines]  # on a GPU, four times as fast as index_select
             operands[role] = codes.view(x.dtype) if x.itemsize == 1 else codes
-        return self._replace(operands=operands)
+        return Product(operands, self.out_dtype, self.options, self.fast_accumulation)
 
 
 @cache
