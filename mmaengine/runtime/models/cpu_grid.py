@@ -123,13 +123,15 @@ def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, picked: str =
     """For blocks of a product with these rows and columns. Few tiles serve all sizes, so that few kernels do."""
     model, size, is_thin = arithmetic.model, native.vector_bytes(), m <= _THIN_ROWS
     # Wide panels cost less for each lane, but the last one may be mostly padding.
-    widths = (width for width in _COST_OF_A_LANE if width <= 32 or m <= 2)
+    widths = (width for width in _COST_OF_A_LANE if width <= 32 or m <= 2 or picked == "b")
     columns = min(widths, key=lambda width: round_up(n, width) * _COST_OF_A_LANE[width])
     repays_chains = m > _TILE_ROWS or (m > 2 and arithmetic.period > 8)  # for which B takes longer to decode
     chain = model.chain_dtype(arithmetic) if narrow and repays_chains and not picked else None
     if chain and size >= 8 * np.dtype(chain).itemsize:  # with fewer lanes, chains gain nothing
         return Tile(_TILE_ROWS, min(columns, size // 2), size, is_thin, chained=True)
     rows, per_register = m if m <= 2 else _TILE_ROWS, size // np.dtype(model.value_dtype(arithmetic, narrow)).itemsize
+    if picked == "b":  # rows then share nothing of B, while columns share the index
+        rows = 1
     # Enough independent sums to hide latency, but a long step that aligns needs most of the registers for itself.
     lanes = per_register * (4 if model.aligns and arithmetic.period > 8 and not 2 < m <= _TILE_ROWS else 8)
     width = min(max(8, (2 if narrow and not model.aligns else 4) * per_register), 32)
