@@ -136,7 +136,9 @@ class Inputs(NamedTuple):
         return stored_values(self.a, fmt) @ stored_values(self.b, fmt) + self.c
 
     def equals(self, other: "Inputs") -> bool:
-        return all(np.array_equal(x, y, equal_nan=True) for x, y in zip(self, other, strict=True))
+        return all(
+            np.array_equal(x, y) or np.array_equal(x, y, equal_nan=True) for x, y in zip(self, other, strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -330,4 +332,6 @@ def differ(first: Array, first_format: Format, second: Array, second_format: For
 def distance(x: Array, y: Array) -> Array:
     """|x - y|, which is 0 between two NaNs or equal infinities, and infinite between one of those and the rest."""
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.nan_to_num(abs(x - y), nan=np.inf, posinf=np.inf))
+        if np.isfinite(apart := np.asarray(abs(x - y))).all():
+            return apart
+        return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.nan_to_num(apart, nan=np.inf, posinf=np.inf))

@@ -58,7 +58,7 @@ class Check:
 
     def _verdict(self, order: str) -> Verdict:
         if order not in self._verdicts:
-            self._verdicts[order] = Verdict(self.problem, self.side, self.actual, order)
+            self._verdicts[order] = Verdict(self.problem, self.side, self.actual, self.truth, order)
         return self._verdicts[order]
 
     def _beyond(self, order: str) -> Array:
@@ -139,7 +139,8 @@ class Check:
         # tf32 is stored as float32, so the arrays do not say which of the two is meant.
         if self.side.type_is_implied and getattr(self.side.kernel.operands["a"].format, "padding_bits", 0) > 0:
             given, taken = self.problem.inputs(self.side), self.side.atom.types[1]
-            if not Verdict(self.problem, self.side, self.actual, order, given._replace(c=verdict.inputs.c)).passes:
+            unrounded = given._replace(c=verdict.inputs.c)
+            if not Verdict(self.problem, self.side, self.actual, self.truth, order, unrounded).passes:
                 return (
                     f"Ambiguous: the result is right if the kernel is meant to take its inputs as {taken}, and wrong "
                     f'if it is meant to keep their precision. If {taken} is meant, pass type="{taken}".'

@@ -7,12 +7,13 @@ import numpy as np
 
 from ...runtime import Array
 from ...spec.catalog import get_format
-from ...support import listed
+from ...support import listed, slices
 from ..problem import Inputs, distance
 from .noise import rms
 
 _TILES = (2, 4, 8, 16, 32, 64, 128)
 _MOST_LINES = 2048  # for matching rows with rows
+_ROWS_AT_ONCE = 32
 _MOST_LEFT = 0.25  # of the error, how much a mistake may leave unexplained
 _NARROW_TYPES = ("tf32", "f16", "bf16", "e4m3", "e5m2", "e2m1")
 
@@ -30,6 +31,8 @@ def recognise(
 
     def unexplained(x: Array, y: Array, room: Array) -> float:
         """Infinite unless x is y in every output, and far more nearly so than the result is right."""
+        if any((abs(x[some] - y[some]) > room[some]).any() for some in slices(len(x), _ROWS_AT_ONCE)):
+            return np.inf  # which the first few rows show of most guesses
         apart = distance(x, y)
         left = rms(apart)
         return left if (apart <= room).all() and left <= _MOST_LEFT * min(error, rms(x)) else np.inf
@@ -49,8 +52,12 @@ def recognise(
         )
         # A mistake may be made in some blocks only.
         block = np.outer(wrong.any(1), wrong.any(0)) if wrong.any() else ~wrong
+
+        def wholly_or_partly(result: Array) -> list[Array]:
+            return [result] if block.all() else [result, np.where(block, result, expected)]
+
         scores = [
-            (min(unexplained(actual, x, loose) for x in (result, np.where(block, result, expected))), name)
+            (min(unexplained(actual, x, loose) for x in wholly_or_partly(result)), name)
             for name, result in (guesses if block.sum() > 3 else ())
         ]
         left, name = min(scores, key=lambda score: score[0], default=(np.inf, ""))
@@ -111,13 +118,15 @@ def _miscalculations(expected: Array, a: Array, b: Array, c: Array) -> Iterator[
         return expected - a[:, ks] @ b[ks]
 
     product = a @ b
+    is_finite = np.isfinite(product).all()
     if c.any():
         yield "C was not added", expected - c
         yield "C was added twice", expected + c
     for count in sorted({1, 2, *_TILES, *(k % tile for tile in _TILES)} & set(range(1, k))):
         yield f"The last {f'{count} k are' if count > 1 else 'k is'} missing from the sum", without(slice(-count, k))
         yield f"The first {f'{count} k are' if count > 1 else 'k is'} missing from the sum", without(slice(count))
-        yield f"Only the last {count} k are in the sum: the accumulator is overwritten", without(slice(-count))
+        overwritten = expected - (product - a[:, -count:] @ b[-count:]) if is_finite else without(slice(-count))
+        yield f"Only the last {count} k are in the sum: the accumulator is overwritten", overwritten
     if not k:
         return
     for how, turned in _transpositions(a):

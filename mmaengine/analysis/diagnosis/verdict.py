@@ -26,17 +26,18 @@ class Verdict:
     """Correct results are computed one by one, until they have shown errors as large as this one's, or run out.
 
     Errors are measured from the exact result of the inputs as the kernel took them, so what their conversion loses
-    hides nothing. `inputs` are those; by default, the reading that comes nearest to `actual`.
+    hides nothing. `inputs` are those; by default, the reading that comes nearest to `actual`. `truth` is of the
+    inputs as given.
     """
 
     @np.errstate(all="ignore")
     def __init__(
-        self, problem: Problem, side: Side, actual: Observed, order: str, inputs: Inputs | None = None
+        self, problem: Problem, side: Side, actual: Observed, truth: Truth, order: str, inputs: Inputs | None = None
     ) -> None:
         self.problem, self.side, self.values = problem, side, actual.values
         seen, accumulator = problem.seen_inputs(side), side.unrounded.result
         bits = 24 + getattr(accumulator, "fraction_bits", accumulator.bits)
-        own = exact_gemm(*seen, bits)
+        own = truth if seen.equals(problem.inputs(side)) else exact_gemm(*seen, bits)
         self.inputs = inputs or self._nearest_reading(seen, own)
         self.exact = own if self.inputs.equals(seen) else exact_gemm(*self.inputs, bits)
         self.noise = self.plain = Noise.of(self.inputs, self.exact, accumulator)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -159,9 +160,16 @@ def _of_order(order: Order, arithmetic: Arithmetic) -> object:
         return join, order.part_type, order.total_type, *(_of_order(term, arithmetic) for term in order.terms)
     if isinstance(order, range):
         return order
-    step, traits = arithmetic.period, arithmetic.traits
-    steps = np.pad(order, (0, -len(order) % step), constant_values=PADDING).reshape(-1, step)
+    return _of_run(order.astype(np.int32).tobytes(), arithmetic)
+
+
+@lru_cache(1024)
+def _of_run(run: bytes, arithmetic: Arithmetic) -> object:
+    """Orders that differ in how they join parts have the same runs."""
+    order, step, traits = np.frombuffer(run, np.int32), arithmetic.period, arithmetic.traits
+    steps = np.concatenate([order, np.full(-len(order) % step, PADDING, np.int32)]).reshape(-1, step)
     if arithmetic.model.aligns and (traits.group, traits.stride) == (step, 1) and not traits.interleave:
-        steps = np.sort(steps.astype(np.uint32)).astype(np.int32)  # one sum takes them all, and padding goes last
-    ks = np.trim_zeros(steps[(steps != PADDING).any(1)].ravel() - PADDING, "b") + PADDING
+        steps = np.sort(steps.view(np.uint32)).view(np.int32)  # one sum takes them all, and padding goes last
+    ks = steps[(steps != PADDING).any(1)].ravel()
+    ks = ks[: np.flatnonzero(ks != PADDING).max(initial=-1) + 1]
     return range(ks[0], ks[-1] + 1) if len(ks) and ks[0] >= 0 and (np.diff(ks) == 1).all() else hash(ks.tobytes())

@@ -10,11 +10,11 @@ import numpy as np
 from ...api import on_host, rank, scalar_atom, types_for
 from ...errors import MMAEngineError
 from ...isa import FACTORS, ROLES, Atom
-from ...numerics import FloatFormat, Format
+from ...numerics import FloatFormat, Format, decode
 from ...runtime import Array
 from ...spec import catalog
 from ..observed import Observed
-from ..problem import INPUT_ROUNDINGS, Problem, Side, as_float64, values_of
+from ..problem import INPUT_ROUNDINGS, Problem, Side, as_float64
 from ..sides import SIBLINGS
 
 Family = tuple[Atom, ...]  # for one arithmetic, an atom of each architecture that has it
@@ -93,7 +93,7 @@ def roundings_of(problem: Problem, side: Side) -> list[Any]:
         for rounding in (None,) if problem.is_exact(side.kernel, role) else (None, *INPUT_ROUNDINGS):
             with suppress(MMAEngineError):
                 codes = problem.codes(side.having(rounding=rounding), role)
-                found.setdefault(hash(values_of(side.kernel.operands[role].format, codes).tobytes()), rounding)
+                found.setdefault(hash(decode(side.kernel.operands[role].format, codes).tobytes()), rounding)
     pairs = list(product(*(found.values() for found in distinct)))
     if min(map(len, distinct)) == 1:  # one mode then serves both
         pairs = [(a or b, b or a) for a, b in pairs]
