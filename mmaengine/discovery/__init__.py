@@ -8,6 +8,7 @@ from ..isa import Atom
 from ..isa.sparsity import random_index
 from ..runtime import Array, Backend, Device, Job, Source
 from ..support import check_seed, track
+from ..support.progress import shown_on_a_terminal
 from .cases import ask, draw, tiles
 from .result import Discovery
 from .search import Search
@@ -17,6 +18,7 @@ _MAX_K = 128  # the longest group that a model has
 _ROUNDS = 6  # a model that fails on fresh inputs is fitted again, with those too
 
 
+@shown_on_a_terminal()
 def probe(
     black_box: BackendLike,
     atom: str | Atom,

@@ -16,6 +16,7 @@ from ..samples.shrinking import dot_at
 from ..spec import catalog
 from ..support import ceil_div, check_seed, counted, resources, slices, track
 from ..support.files import PathLike, check_writable
+from ..support.progress import shown_on_a_terminal
 from .judging import call_of, counterexample, hard_inputs, is_guess, judge, simplest
 from .recording_file import MAX_BYTES, Case, Header, Recording, other_than_a_recording, read_recording, write_recording
 from .report import Row, Verification
@@ -30,6 +31,7 @@ _ELEMENTS_AT_ONCE = 1 << 20
 _FUNCTION_ON_A_CARD = "function on a card"
 
 
+@shown_on_a_terminal()
 def record(
     path: PathLike,
     backend: BackendLike | None = None,
@@ -133,6 +135,7 @@ def _header(card: Backend, arch: str, seed: int, cases: list[Case]) -> Header:
     return Header(**printable, seed=seed, cases=cases)
 
 
+@shown_on_a_terminal()
 def replay(path: PathLike, atom: str | None = None) -> Verification:
     """Compare a recording with `reference`, as `verify` compares a card. `atom` is a pattern that picks cases."""
     return _replay(read_recording(path), atom)

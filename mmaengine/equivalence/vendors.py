@@ -17,6 +17,7 @@ from ..samples import sample
 from ..samples.shrinking import dot_at, shrink
 from ..spec import catalog
 from ..support import ceil_div, check_seed, table, track
+from ..support.progress import shown_on_a_terminal
 from .judging import call_of, counterexample, real_values, simplest
 from .report import Counterexample
 from .selection import firsts, preference
@@ -93,6 +94,7 @@ class Comparison:
         return f"{number} ({self.groups[number - 1][0].arch})"
 
 
+@shown_on_a_terminal()
 def compare_architectures(
     types: str | Sequence[str], archs: str | Sequence[str] | None = None, *, seed: int = 0, outputs: float = 1 << 15
 ) -> Comparison:

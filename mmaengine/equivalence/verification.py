@@ -12,6 +12,7 @@ from ..isa import Atom, kinds
 from ..runtime import Array, Backend, Job
 from ..runtime.models.cpu import CpuBackend
 from ..support import ceil_div, check_seed, counted, track, whole_number
+from ..support.progress import shown_on_a_terminal
 from .judging import hard_inputs, is_guess, judge, shrink_mismatch
 from .report import Row, Verification
 from .selection import Atoms, Backends, choose_atoms, in_parallel, representatives, usable_backends
@@ -46,6 +47,7 @@ def seed_of(atom: Atom, seed: int, number: int = 0) -> tuple[int, ...]:
     return seed, zlib.crc32(atom.name.encode()), number
 
 
+@shown_on_a_terminal()
 def verify(
     backend: Backends = None,
     atom: Atoms = None,

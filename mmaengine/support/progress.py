@@ -1,4 +1,4 @@
-"""Progress of long work. It is shown only while a command, `capture` or `compare` has put a display in place."""
+"""Progress of long work. It is shown only within a command, or a function that can take minutes, on a terminal."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -21,8 +21,11 @@ def shown_by(display: Display | None) -> Iterator[None]:
         _display.reset(token)
 
 
-def shown_on_a_terminal() -> AbstractContextManager[None]:
-    return shown_by(_bar if sys.stderr and sys.stderr.isatty() else None)
+@contextmanager
+def shown_on_a_terminal() -> Iterator[None]:
+    """Also a decorator. Within other work that is shown, it changes nothing."""
+    with shown_by(_display.get() or (_bar if sys.stderr and sys.stderr.isatty() else None)):
+        yield
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def _bar(total: int, label: str) -> Iterator[Advance]:
     from rich.markup import escape
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task(escape(label), total=total)
         yield lambda amount: bar.advance(task, amount)
 
@@ -44,5 +47,5 @@ def track(total: int, label: str) -> AbstractContextManager[Advance]:
 
 @contextmanager
 def _track(display: Display, total: int, label: str) -> Iterator[Advance]:
-    with display(total, label) as advance, shown_by(None):
+    with display(total, label) as advance, shown_by(lambda total, label: _SILENT):
         yield advance

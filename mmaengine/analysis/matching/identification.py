@@ -12,6 +12,7 @@ from ...isa import FACTORS, SCALE_OF
 from ...numerics import FloatFormat, Format
 from ...runtime import HOST, PIECES, Schedule
 from ...spec.catalog import get_format
+from ...support.progress import shown_on_a_terminal
 from ..observed import Observed
 from ..problem import Problem, Side
 from . import candidates
@@ -25,6 +26,7 @@ from .subject import Draws, Subject
 _MOST_ROUNDS = 2  # of finding a function's order, and then confirming it
 
 
+@shown_on_a_terminal()
 def identify(
     a: Any,
     b: Any,
