@@ -70,6 +70,7 @@ class _Search:
         self.problem, self.judge = problem, Judge(problem, observed)
         self.ways: list[tuple[Side, Family]] = []  # each way to take the operands
         self.found: dict[Family, list[Side]] = {}
+        families = [atoms for atoms in families if problem.k <= atoms[0].shape.k or atoms[0].chains(in_registers=False)]
         bases = [(replace(known.uncut, atom=atoms[0], label=""), atoms) for atoms in families]
         bases = [
             (observed.storing(side), atoms)
