@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
+import ml_dtypes  # noqa: F401  (gives NumPy the names of the narrow dtypes)
 import numpy as np
 
 from ..errors import ArgumentError, BackendError, OperandTypeError

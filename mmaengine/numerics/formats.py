@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
-import ml_dtypes  # noqa: F401  (gives NumPy the names of the narrow dtypes)
 import numpy as np
 
 from ..errors import SpecError
@@ -16,6 +15,12 @@ Rounding = Literal[CastRounding, "odd"]  # of a model's steps
 # ieee: the top exponent holds infinities and NaNs. nan_only: the all-ones magnitude is NaN.
 # fnuz: the code of -0 is the one NaN. none: every code is a number.
 Specials = Literal["ieee", "nan_only", "fnuz", "none"]
+
+
+def _named(name: str) -> np.dtype[Any]:
+    import ml_dtypes  # noqa: F401  (gives NumPy the narrow types, but takes longer than all else that `list` does)
+
+    return np.dtype(name)
 
 
 def _unsigned(bits: int) -> np.dtype[Any]:
@@ -104,7 +109,7 @@ class FloatFormat:
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         """The storage type: what arrays of this format are given and returned as."""
-        return np.dtype(self.dtype_name or "float32")
+        return _named(self.dtype_name or "float32")
 
     @cached_property
     def code_dtype(self) -> np.dtype[Any]:
@@ -156,7 +161,7 @@ class IntFormat:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.dtype_name)
+        return _named(self.dtype_name)
 
     @cached_property
     def code_dtype(self) -> np.dtype[Any]:
