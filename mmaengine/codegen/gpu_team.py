@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arithmetic import Arithmetic
 from ..numerics import Values
+from ..numerics.special import SpecialUnit
 from ..support import round_up
 from .cpu_product import Strided
 from .cuda import Expression, Statements, source, stored_type
@@ -17,7 +18,16 @@ from .templates import render
 from .trace import Value, as_value
 
 _WARP = 32
-_RESIDENT_THREADS = 768  # on a multiprocessor, which limits each one's registers
+
+
+class Shape(NamedTuple):
+    block: Block
+    resident: int  # blocks on a multiprocessor, which limits each thread's registers
+
+
+class _OwnUnit(SpecialUnit):
+    def ex2(self, x: Values) -> Values:
+        return Value("ex2", np.float32, (x,))
 
 
 class CudaFunction(Statements):
@@ -32,6 +42,12 @@ class CudaFunction(Statements):
             return self._declared(value.dtype, f"{value.detail}[{arguments[0].text}]")
         if value.op == "quotient":
             return self._declared(value.dtype, f"{arguments[0].text} / {arguments[1].text}")
+        if value.op == "ex2":
+            name = f"v{len(self.lines)}"
+            self.lines.append(
+                f'float {name}; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"({name}) : "f"({arguments[0].text}));'
+            )
+            return Expression(name)
         return super().operation(value, arguments)
 
     def _declared(self, dtype: Any, text: str) -> Expression:
@@ -72,7 +88,8 @@ class CudaFunction(Statements):
     def loop(self, start: Any, stop: Any, step: Any = 1, dtype: Any = np.int64) -> Iterator[Values]:
         start, stop, step = (self.text(x, dtype) for x in (start, stop, step))
         name = f"v{len(self.lines)}"
-        with self.scope(f"for ({stored_type(dtype)} {name} = {start}; {name} < {stop}; {name} += {step})"):
+        head = f"for ({stored_type(dtype)} {name} = {start}; {name} < {stop}; {name} += {step})"
+        with self.scope(f'_Pragma("unroll 1") {head}'):
             yield source(name, dtype)
 
 
@@ -100,10 +117,9 @@ class GpuTeam(Team):
 
     lanes = 0
 
-    def __init__(self, products: Arithmetic | str, block: Block, narrow: bool) -> None:
-        """`products` is a model's arithmetic, or the header of an instruction."""
-        self.products, self.block, self.narrow = products, block, narrow
-        self.resident = max(_RESIDENT_THREADS // block.threads, 1) if narrow or isinstance(products, str) else 2
+    def __init__(self, products: Arithmetic | str, shape: Shape, narrow: bool, has_ex2: bool = False) -> None:
+        """`products` is a model's arithmetic, or an instruction's header. `has_ex2`: the GPU's own is as modelled."""
+        self.products, (self.block, self.resident), self.narrow, self.has_ex2 = products, shape, narrow, has_ex2
         self.f, self.scratch_bytes, self.thread = CudaFunction(), 0, source("thread", np.int32)
 
     def kernel(self, work: Callable[[Values], None]) -> str:
@@ -111,6 +127,9 @@ class GpuTeam(Team):
         if isinstance(self.products, str):
             return render("gpu/team_native.cu.j2", header=self.products, team=self)
         return gemm_source(self.products, self.block, self.narrow, "gpu/team_model.cu.j2", team=self)
+
+    def special_unit(self, modelled: SpecialUnit) -> SpecialUnit:
+        return _OwnUnit(modelled.tables) if self.has_ex2 else modelled
 
     def table(self, dtype: Any, columns: int, by_row: bool = False) -> Strided:
         name, kind = f"table_{len(self.f.lines)}", stored_type(dtype)

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..arithmetic import Arithmetic
 from ..numerics import Values
+from ..numerics.special import SpecialUnit
 from ..support import round_up
 from .cpu_kernels import BlockKernel
 from .cpu_product import BlockProduct, Strided, Tile, scratch_bytes
@@ -87,6 +88,10 @@ class Team(ABC):
     def each_cell_interleaved(self, first: Any, last: Values, columns: int) -> AbstractContextManager[Cell]:
         """As `each_cell`, for a long chain of operations on tables alone."""
         return self.each_cell(first, last, columns)
+
+    def special_unit(self, modelled: SpecialUnit) -> SpecialUnit:
+        """The quickest that gives its bits."""
+        return modelled
 
     def is_fine(self) -> Any:
         """Whether it is still worth going on."""

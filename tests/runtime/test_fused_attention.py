@@ -7,9 +7,10 @@ import pytest
 from attention_kernels import inputs
 from random_models import random_atom
 
-from mmaengine import attention, convert
+from mmaengine import attention, convert, get_backend
 from mmaengine.api import attention_call
 from mmaengine.discovery.cases import draw
+from mmaengine.errors import BackendError
 from mmaengine.numerics import decode
 from mmaengine.runtime.attention import call, fused, on_gpu
 from mmaengine.runtime.evaluation import evaluate
@@ -60,7 +61,7 @@ def hard_problem(form, seed):
     }
 
 
-def differing_bytes(form, seed, monkeypatch, attend):
+def differing_bytes(form, seed, monkeypatch, attend=fused.attend_fused, backend="cpu"):
     arrays, options = hard_problem(form, seed)
     with monkeypatch.context() as patch:
         patch.setattr(attention_call, "attend_fused", lambda *arguments: False)
@@ -69,12 +70,23 @@ def differing_bytes(form, seed, monkeypatch, attend):
         patch.setattr(attention_call, "attend_fused", attend)
         patch.delattr(attention_call, "attend_by_steps")
         patch.setattr(call, "_BYTES_AT_ONCE", [1, 1 << 26][seed % 2])
-        return np.count_nonzero(attention(*arrays, **options).view(np.uint8) != expected.view(np.uint8))
+        return np.count_nonzero(
+            attention(*arrays, **options, backend=backend).view(np.uint8) != expected.view(np.uint8)
+        )
 
 
 @pytest.mark.parametrize("form", FORMS if IN_CI else FORMS[:2], ids=str)
 def test_the_cpus_kernel_gives_the_bits_of_the_steps(form, monkeypatch):
-    assert [differing_bytes(form, seed, monkeypatch, fused.attend_fused) for seed in range(12)] == [0] * 12
+    assert [differing_bytes(form, seed, monkeypatch) for seed in range(12)] == [0] * 12
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_a_gpus_kernel_gives_them(form, monkeypatch):
+    try:
+        get_backend("gpu").device()
+    except BackendError:
+        pytest.skip("needs a GPU")
+    assert [differing_bytes(form, seed, monkeypatch, backend="gpu") for seed in range(8)] == [0] * 8
 
 
 @pytest.mark.parametrize("form", [FORMS[1], ("efficient", "MI250", "bf16", 20, 70, None), FORMS[8]], ids=str)

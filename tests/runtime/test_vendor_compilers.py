@@ -13,7 +13,7 @@ from stand_ins.toolchains import hiprtc, joined, ocloc, run, zig
 from mmaengine import header
 from mmaengine.api.backends import get_backend
 from mmaengine.codegen.gpu_kernels import Block, elementwise_source, gemm_source
-from mmaengine.codegen.gpu_team import GpuTeam
+from mmaengine.codegen.gpu_team import GpuTeam, Shape
 from mmaengine.codegen.gpu_thin import Strip, thin_source
 from mmaengine.codegen.tiling import tilings
 from mmaengine.numerics.casts import Convert
@@ -114,7 +114,7 @@ def test_hiprtc_builds_the_kernels_of_backend_gpu(tmp_path):
     unit = get_atom("SM80_16x8x16_F32BF16BF16F32").arithmetic
     sources = [gemm_source(unit, Block(64, 32, 4, 4), narrow) for narrow in (True, False)]
     sources.append(thin_source(get_atom("SM80_16x8x16_F32F16F16F32").arithmetic, Strip("a", 8, sparse_group=4)))
-    kernel, team = get_graded("attention", "flash"), GpuTeam(unit, Block(16, 64, 2, 4), narrow=True)
+    kernel, team = get_graded("attention", "flash"), GpuTeam(unit, Shape(Block(16, 64, 2, 4), 6), narrow=True)
     form = Form(kernel.softmax, kernel.tiles[0], kernel.blocks, "", 64, 64, None, None, 16, unit.a, F32, None, None)
     sources.append(team.kernel(Walk(team, form)))
     for source in [*sources, elementwise_source(Convert(F32, unit.a, "up", "ieee"), [F32.code_dtype])]:

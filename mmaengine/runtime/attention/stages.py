@@ -72,6 +72,7 @@ class _Stages:
         self.sizes = Sizes(*(f.argument() for _ in Sizes._fields))
         factors = Factors(*(f.now(f.argument().astype(np.int32).view(np.float32)) for _ in Factors._fields))
         self.softmax = Softmax(form.softmax, factors, form.mask, form.hidden_score)
+        self.softmax.unit = team.special_unit(self.softmax.unit)
         self.first_tile, self.parts = f.argument(), f.array(np.float32)[0]
         self.result = f.array(form.result.code_dtype, 4)
 
