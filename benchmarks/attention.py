@@ -1,6 +1,5 @@
-"""Attention beside the same model's square GEMM. Only unmasked products count."""
+"""Causal attention in bf16, beside the same model's square GEMM. Only unmasked products count."""
 
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from mmaengine import MMAEngineError, attention, convert, gemm, get_backend
 
 from .common import Row, normal, seconds, threads
+from .shapes import physical_cores
 
 TARGET = 0.6
 
@@ -29,52 +29,38 @@ def square_rate(timed: Callable[[Callable[[], Any]], float], a: Any, arch: str) 
 
 
 def cpu_rows() -> Iterator[Row]:
-    timed, a = partial(seconds, at_least=0.15), convert(normal(1024, 1024), "bf16")
+    timed, a = partial(seconds, at_least=0.1), convert(normal(1024, 1024), "bf16")
     cases = [("H100", kernel, width) for kernel in ("cudnn", "flash") for width in (64, 128)]
     cases += [("H100", "efficient", 64), ("MI300X", "flash", 64), ("MI250", "flash", 64)]
+    long, short = inputs(8, 2, 2048, 2048, 64), inputs(9, 3, 512, 512, 64)
     with threads(1):
         square = {arch: square_rate(timed, a, arch) for arch in ("H100", "MI300X", "MI250")}
         for arch, kernel, width in cases:
-            ours = rate(timed, inputs(1, 1, 2048, 2048, width), arch, kernel)
-            yield f"causal, 2,048 keys of {width}, {arch} {kernel}; square gemm", ours, square[arch], "GMAC/s", TARGET
+            work = f"{arch} {kernel}, 8 heads of {width} on 2, 2,048 tokens; square gemm"
+            yield work, rate(timed, inputs(8, 2, 2048, 2048, width), arch, kernel), square[arch], "GMAC/s", TARGET
         for queries, keys in ((512, 512), (1, 100), (1, 1000)):
-            ours = rate(timed, inputs(9, 3, queries, keys, 64), "H100", "cudnn")
-            yield (
-                f"9 heads on 3, {queries} by {keys:,} keys, H100 cudnn; square gemm",
-                ours,
-                square["H100"],
-                "GMAC/s",
-                None,
-            )
-        arrays = inputs(8, 2, 2048, 2048, 64)
-        alone = rate(timed, arrays, "H100", "cudnn")
-    yield (
-        f"causal, 8 heads of 2,048 keys, {os.cpu_count()} threads; one",
-        rate(timed, arrays, "H100", "cudnn"),
-        alone,
-        "GMAC/s",
-        None,
-    )
+            work = f"H100 cudnn, 9 heads of 64 on 3, {queries} by {keys:,} tokens; square gemm"
+            yield work, rate(timed, inputs(9, 3, queries, keys, 64), "H100", "cudnn"), square["H100"], "GMAC/s", None
+    for arrays in (long, short):
+        with threads(1):
+            alone = rate(timed, arrays, "H100", "cudnn")
+        work = f"H100 cudnn, {arrays[0].shape[2]:,} tokens, on {physical_cores()} cores; one"
+        yield work, rate(timed, arrays, "H100", "cudnn"), alone, "GMAC/s", 0.8 * physical_cores()
 
 
 def gpu_rows() -> Iterator[Row]:
     import cupy
 
     def timed(call: Callable[[], Any]) -> float:
-        return seconds(lambda: ([call() for _ in range(4)], cupy.cuda.Device().synchronize()), 0.05) / 4
+        return seconds(lambda: ([call() for _ in range(10)], cupy.cuda.Device().synchronize()), 0.02) / 10
 
-    a = cupy.asarray(convert(normal(4096, 4096), "bf16"))
+    a = cupy.asarray(convert(normal(3072, 3072), "bf16"))
     for arch in ("A100", "MI300X"):
         square = square_rate(timed, a, arch)
-        for length in (512, 2048):
-            ours = rate(timed, list(map(cupy.asarray, inputs(32, 8, length, length, 64))), arch, "flash")
-            yield (
-                f"on the GPU, causal, 32 heads on 8, {length:,} keys, {arch} flash; square gemm",
-                ours,
-                square,
-                "GMAC/s",
-                TARGET,
-            )
+        for length in (512, 1024, 2048):
+            work = f"on the GPU, {arch} flash, 32 heads of 64 on 8, {length:,} tokens; square gemm"
+            arrays = list(map(cupy.asarray, inputs(32, 8, length, length, 64)))
+            yield work, rate(timed, arrays, arch, "flash"), square, "GMAC/s", TARGET
 
 
 def rows() -> Iterator[Row]:
