@@ -75,7 +75,7 @@ def differing_bytes(form, seed, monkeypatch, attend=fused.attend_fused, backend=
         )
 
 
-@pytest.mark.parametrize("form", FORMS if IN_CI else FORMS[:2], ids=str)
+@pytest.mark.parametrize("form", FORMS if IN_CI else FORMS[:1], ids=str)
 def test_the_cpus_kernel_gives_the_bits_of_the_steps(form, monkeypatch):
     assert [differing_bytes(form, seed, monkeypatch) for seed in range(12)] == [0] * 12
 

@@ -55,22 +55,25 @@ def _register_tiles(arithmetic: Arithmetic, rows: int) -> tuple[tuple[bool, Tile
 
 
 class _Kernel:
-    """Gives the machine code, or its fallback's, which has wide lanes too and is compiled only when it is needed."""
+    """Gives the machine code, or its fallback's. Wide lanes are compiled in only once some tile has needed them."""
 
     def __init__(
         self, stages: type[Walk | Merge], form: Form, arithmetic: Arithmetic, tiles: tuple[tuple[bool, Tile], ...]
     ) -> None:
         self.stages, self.form, self.arithmetic, self.tiles = stages, form, arithmetic, tiles
-        self.compiled: dict[bool, native.Native] = {}
+        self.compiled: dict[tuple[bool, bool], native.Native] = {}
+        self.has_wide_lanes = False
         self(False)
 
     def __call__(self, is_fallback: bool) -> native.Native:
-        if is_fallback not in self.compiled:
-            tiles = self.tiles if is_fallback else self.tiles[:1]
+        if is_fallback:
+            self.has_wide_lanes = True
+        if (key := (is_fallback, self.has_wide_lanes)) not in self.compiled:
+            tiles = self.tiles if key[1] else self.tiles[:1]
             team = CpuTeam(is_fallback, _ROWS[0], native.vector_bytes() // 4, self.arithmetic, tiles)
             code = native.compile_function(*team.kernel(self.stages(team, self.form)))
-            self.scratch_bytes, self.compiled[is_fallback] = team.scratch_bytes, code
-        return self.compiled[is_fallback]
+            self.scratch_bytes, self.compiled[key] = team.scratch_bytes, code
+        return self.compiled[key]
 
 
 _kernel = cache(_Kernel)
