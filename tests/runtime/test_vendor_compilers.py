@@ -18,7 +18,8 @@ from mmaengine.codegen.gpu_thin import Strip, thin_source
 from mmaengine.codegen.tiling import tilings
 from mmaengine.numerics.casts import Convert
 from mmaengine.numerics.formats import F32
-from mmaengine.runtime.attention.stages import Form, Walk
+from mmaengine.runtime.attention.stages import Form
+from mmaengine.runtime.attention.walk_stages import Walk
 from mmaengine.runtime.drivers.cupy import Gpu, exact_options
 from mmaengine.runtime.hardware.amd import compiler_options
 from mmaengine.runtime.hardware.base import KERNELS

@@ -1,4 +1,4 @@
-"""A job as the kernels of stages.py take it, whichever processor runs them."""
+"""A job as its kernels take it, whichever processor runs them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -10,7 +10,9 @@ from ...codegen.teams import WIDEST_VECTOR, CpuTeam
 from ..drivers import native
 from ..models.cpu_grid import run_blocks, tile_for
 from .call import Call, turns
-from .stages import Form, Merge, Walk
+from .merge_stages import Merge
+from .stages import Form
+from .walk_stages import Walk
 
 _ROWS = (256, 128, 64, 32, 16)  # of a tile
 _DECODING = 4  # a key or a value takes about as long as its products with so many rows

@@ -17,7 +17,9 @@ from ..drivers.cupy_memory import CupyMemory
 from ..memory import Array
 from ..models.gpu import route
 from .call import Call, turns
-from .stages import ROW_TAIL, Form, Merge, Walk
+from .merge_stages import Merge
+from .stages import ROW_TAIL, Form
+from .walk_stages import Walk
 
 _LONGEST_LAUNCH = 1 << 39  # multiply-adds between two looks at Ctrl-C
 # Timed on an H100. A short job is about one wave of blocks, so its longest tile decides its time.
