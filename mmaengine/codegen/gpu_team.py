@@ -85,11 +85,11 @@ class CudaFunction(Statements):
         return self.scope(f"if ({self.text(condition, bool)})")
 
     @contextmanager
-    def loop(self, start: Any, stop: Any, step: Any = 1, dtype: Any = np.int64) -> Iterator[Values]:
+    def loop(self, start: Any, stop: Any, step: Any = 1, dtype: Any = np.int64, unroll: int = 1) -> Iterator[Values]:
         start, stop, step = (self.text(x, dtype) for x in (start, stop, step))
         name = f"v{len(self.lines)}"
         head = f"for ({stored_type(dtype)} {name} = {start}; {name} < {stop}; {name} += {step})"
-        with self.scope(f'_Pragma("unroll 1") {head}'):
+        with self.scope(f'_Pragma("unroll {unroll}") {head}'):
             yield source(name, dtype)
 
 
@@ -149,10 +149,12 @@ class GpuTeam(Team):
         self.f.lines.append("__syncthreads();")
 
     @contextmanager
-    def each_cell(self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = 1) -> Iterator[Cell]:
+    def each_cell(
+        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = 1, together: int = 1
+    ) -> Iterator[Cell]:
         with (
             self.f.loop((self.thread >> 5) + first, last, self.block.threads // _WARP, np.int32) as row,
-            self.f.loop((self.thread & (_WARP - 1)) + left, columns, _WARP, np.int32) as column,
+            self.f.loop((self.thread & (_WARP - 1)) + left, columns, _WARP, np.int32, together) as column,
         ):
             yield Cell(row, column)
         self.f.lines.append("__syncthreads();")

@@ -23,7 +23,6 @@ from .llvm_function import Variable
 from .trace import as_value
 
 WIDEST_VECTOR = 64  # the most lanes in a cell
-_INTERLEAVED = 4  # vectors
 
 
 class Cell(NamedTuple):
@@ -77,17 +76,16 @@ class Team(ABC):
 
     @abstractmethod
     def each_cell(
-        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = WIDEST_VECTOR
+        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = WIDEST_VECTOR, together: int = 1
     ) -> AbstractContextManager[Cell]:
-        """A stage. The last lanes may lie past the columns, for which tables have room."""
+        """A stage. The last lanes may lie past the columns, for which tables have room.
+
+        Cells go `together` to hide a long chain's latency. That needs a constant number of columns, and only tables.
+        """
 
     @abstractmethod
     def multiply(self, product: Product) -> None:
         """A stage. If narrow lanes cannot do it, the tile is left to the kernel's fallback."""
-
-    def each_cell_interleaved(self, first: Any, last: Values, columns: int) -> AbstractContextManager[Cell]:
-        """As `each_cell`, for a long chain of operations on tables alone."""
-        return self.each_cell(first, last, columns)
 
     def special_unit(self, modelled: SpecialUnit) -> SpecialUnit:
         """The quickest that gives its bits."""
@@ -132,17 +130,12 @@ class CpuTeam(Team, BlockKernel):
 
     @contextmanager
     def each_cell(
-        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = WIDEST_VECTOR
+        self, first: Any, last: Values, columns: Any, left: Any = 0, most_lanes: int = WIDEST_VECTOR, together: int = 1
     ) -> Iterator[Cell]:
         lanes = min(self.lanes, most_lanes)
-        with self.f.loop(first, last) as row, self.f.loop(left, columns, lanes) as column:
-            yield Cell(row, column, lanes)
-
-    @contextmanager
-    def each_cell_interleaved(self, first: Any, last: Values, columns: int) -> Iterator[Cell]:
-        at_once = math.gcd(columns, _INTERLEAVED * self.lanes)
-        with self.f.loop(first, last) as row, self.f.loop(0, columns, at_once) as column:
-            yield Cell(row, column + rows_of(range(0, at_once, self.lanes)), self.lanes)
+        step = lanes if together == 1 else math.gcd(columns, together * lanes)
+        with self.f.loop(first, last) as row, self.f.loop(left, columns, step) as column:
+            yield Cell(row, column + rows_of(range(0, step, lanes)), lanes)
 
     def multiply(self, product: Product) -> None:
         f = self.f

@@ -27,7 +27,7 @@ _FEW_ROWS = (Shape(Block(4, 64, 1, 1), 3), Shape(Block(8, 64, 2, 1), 3))
 _SHORT = Shape(Block(16, 64, 2, 2), 4)
 _LONG = Shape(Block(16, 64, 2, 4), 6)
 _LONG_UNALIGNED = Shape(Block(32, 64, 4, 4), 4)  # such models' products are cheap beside decoding
-_NATIVE = (Shape(Block(16, 64, 2, 4), 8), Shape(Block(32, 64, 4, 4), 6))
+_NATIVE = Shape(Block(16, 64, 2, 4), 8)
 _SHORT_TILES = 10  # for each multiprocessor
 _NATIVE_TILE = (16, 8)
 _SHARED_BYTES = 47 * 1024
@@ -76,7 +76,7 @@ def _choices(
 
     hardware, shortcut = route(memory, atom, *_NATIVE_TILE, atom.shape.k)
     if shortcut and (shortcut.group, shortcut.atom.family, shortcut.atom.shape[:2]) == (None, "mma.sync", _NATIVE_TILE):
-        return hardware.emit(shortcut.atom, "header"), (False,), [x for x in _NATIVE if room(x.block) > 0]
+        return hardware.emit(shortcut.atom, "header"), (False,), [_NATIVE]
     arithmetic = atom.arithmetic
     sorts = (True, False) if arithmetic.has_narrow_lanes else (False,)
     shapes = [_SHORT] if is_short else [_LONG]

@@ -96,7 +96,7 @@ class Walk(Stages):
     def _find_weights(self, first: Values) -> None:
         """In the scores' place, and as the factors of the next product."""
         team, keys, piece = self.team, self.form.tile.keys, self.form.piece
-        with team.each_cell_interleaved(first, self.rows, keys) as cell:
+        with team.each_cell(first, self.rows, keys, together=4) as cell:
             weight = value_of(self.softmax.weight, cell.of(self.scores), self.peak.load(cell.row))
             cell.set(self.scores, weight)
             if not piece:
