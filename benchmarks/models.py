@@ -6,6 +6,7 @@ is a GPU. Anywhere, it then replays them on the CPU. tests/recordings/h100-model
 
 import json
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -18,30 +19,32 @@ from mmaengine import gemm
 from mmaengine.torch import capture, emulate
 from tests.helpers.models import digest, logits_of, seeded_model
 
-from .common import Row, seconds, threads
+from .common import Row, threads
+
+
+def _best(work: Callable[[], object], runs: int, device: torch.device | str) -> float:
+    """In seconds: on the CPU, those of the process."""
+    clock = time.process_time if str(device) == "cpu" else time.perf_counter
+    return min(timeit.repeat(work, timer=clock, repeat=runs, number=1))
 
 
 def square_rate(arch: str, size: int, device: str = "cpu") -> float:
     a, b = torch.randn(2, size, size, device=device).bfloat16()
-    return size**3 / seconds(lambda: gemm(a, b, arch=arch)[0, 0].item(), 0.2) / 1e9
+    return size**3 / _best(lambda: gemm(a, b, arch=arch)[0, 0].item(), 5, device) / 1e9
 
 
-def emulated_rate(arch: str, work: Callable[[], object], runs: int, masked: int = 0) -> float:
+def emulated_rate(arch: str, work: Callable[[], object], runs: int, device: torch.device, masked: int = 0) -> float:
     """The best of some runs, in GMAC/s. `masked` multiply-adds of each do not count."""
-    times = []
     with torch.no_grad(), emulate(arch, strict=True) as report:
-        for _ in range(runs):
-            start = time.perf_counter()
-            work()
-            times.append(time.perf_counter() - start)
-    return (report.multiply_adds / runs - masked) / min(times) / 1e9
+        seconds = _best(work, runs, device)
+    return (report.multiply_adds / runs - masked) / seconds / 1e9
 
 
 def prefill_rate(arch: str, model: Any, length: int) -> float:
     """With the logits of every token."""
     tokens, sizes = torch.randint(1000, (1, length), device=model.device), model.config
     masked = sizes.num_hidden_layers * sizes.hidden_size * length * (length - 1)
-    return emulated_rate(arch, lambda: model(tokens).logits[0, 0, 0].item(), 2, masked)
+    return emulated_rate(arch, lambda: model(tokens).logits[0, 0, 0].item(), 2, model.device, masked)
 
 
 def decoding_rate(model: Any, batch: int) -> float:
@@ -49,7 +52,7 @@ def decoding_rate(model: Any, batch: int) -> float:
     with torch.no_grad():
         cache = model(tokens[:1], logits_to_keep=1).past_key_values
     cache.batch_repeat_interleave(batch)
-    return emulated_rate("H100", partial(model, tokens[:, :1], past_key_values=cache), 6)
+    return emulated_rate("H100", partial(model, tokens[:, :1], past_key_values=cache), 8, model.device)
 
 
 def convolutions_rate(model: Any, images: torch.Tensor, arch: str = "H100") -> float:
@@ -61,7 +64,7 @@ def convolutions_rate(model: Any, images: torch.Tensor, arch: str = "H100") -> f
         model(images)
     for hook in hooks:
         hook.remove()
-    return emulated_rate(arch, lambda: [layer(x) for layer, x in calls][-1].flatten()[0].item(), 3)
+    return emulated_rate(arch, lambda: [layer(x) for layer, x in calls][-1].flatten()[0].item(), 4, model.device)
 
 
 def _rates() -> Iterator[tuple[str, float, float | None]]:
@@ -71,7 +74,7 @@ def _rates() -> Iterator[tuple[str, float, float | None]]:
     yield "SmolLM2-135M, decoding a batch of 4", decoding_rate(model, 4), None
     model, image = seeded_model("resnet", "bfloat16", True), torch.randn(1, 3, 224, 224).bfloat16()
     yield "ResNet-50's convolutions", convolutions_rate(model, image), 0.7
-    yield "ResNet-50, whole", emulated_rate("H100", partial(model, image), 3), None
+    yield "ResNet-50, whole", emulated_rate("H100", partial(model, image), 4, model.device), None
     last = model.to(memory_format=torch.channels_last)
     yield "ResNet-50's convolutions, channels last", convolutions_rate(last, image), 0.7
 
