@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -156,8 +155,9 @@ class Schedule:
             schedule = cls.named(schedule)
         elif not isinstance(schedule, Schedule | None):
             raise ArgumentError(f"schedule is a {type(schedule).__name__}; expected a Schedule, or the name of one.")
-        is_plain_data = _PLAIN_DATA.issuperset(map(type, options.values()))
-        return (_amended if is_plain_data else _amended.__wrapped__)(schedule or PLAIN, **options)
+        # A cache would take one zero for the other.
+        is_cacheable = _PLAIN_DATA.issuperset(map(type, options.values())) and options.get("alpha") != 0
+        return (_amended if is_cacheable else _amended.__wrapped__)(schedule or PLAIN, **options)
 
     @classmethod
     def named(cls, name: str) -> "Schedule":
@@ -196,12 +196,16 @@ class Schedule:
     def __repr__(self) -> str:
         return f"Schedule({spell_keywords(self.options)})"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schedule) and self._text == other._text
+
     def __hash__(self) -> int:
-        return self._hash
+        return hash(self._text)
 
     @cached_property
-    def _hash(self) -> int:
-        return zlib.crc32(str(self.options).encode())  # the same in each process, since a pickle keeps it
+    def _text(self) -> str:
+        """Unlike the numbers themselves, it tells -0.0 from 0.0."""
+        return str(self.options)
 
     @property
     def has_parts(self) -> bool:

@@ -83,6 +83,13 @@ def test_changes_between_calls_are_seen(device, settings):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+def test_one_zero_is_not_taken_for_the_other(device):
+    ones = torch.ones(4, 4, device=device).bfloat16()
+    for alpha in (0.0, 0.0, 0.0, -0.0, -0.0, -0.0, 0.0):
+        assert gemm(ones, ones, arch="MI300X", alpha=alpha)[0, 0].signbit().item() == np.signbit(alpha)
+
+
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("arch", ["MI250", ARCH or "H100"])
 @pytest.mark.parametrize(
     "options",
