@@ -1,5 +1,6 @@
 """mma and gemm."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..errors import ArgumentError
 from ..isa import ROLES, SCALE_OF, Atom
 from ..numerics import Format
 from ..runtime import PIECES, PLAIN, Job, Schedule
+from ..runtime.schedule import ORDERING
 from .arrays import Held, Home, held_values, hold, home_of, selected
 from .backends import BackendLike
 from .conversion import deliver, recode
@@ -17,7 +19,6 @@ from .quantization import Quantized
 from .repeats import Outcome, remembered
 from .scales import are_by_line, fits_exactly, spread_scales
 from .shapes import batch_pieces, check_matrices, flatten
-from .sparsity import checked_meanwhile
 
 
 def mma(
@@ -179,14 +180,26 @@ def request_of(
 
 
 def _multiply(planned: Plan, held: dict[str, Held], home: Home, schedule: Schedule) -> Any:
-    atom = planned.atom
+    atom, defers = planned.atom, _backend_checks_index(planned, held, schedule)
     for name in held if schedule.rounding else planned.to_convert:
-        if name != "index":
+        if not (defers and name == "index"):
             held[name] = as_operand(held[name], atom, name, schedule.rounding_of(name))
-    if not atom.sparse_group:
+    try:
         return _multiply_codes(planned, held, home, schedule)
-    with checked_meanwhile(held["index"], atom.sparse_group) as index:
-        return _multiply_codes(planned, held | {"index": index}, home, schedule)
+    except ArgumentError:
+        if defers:
+            as_operand(held["index"], atom, "index")  # says where the fault is
+        raise
+
+
+def _backend_checks_index(planned: Plan, held: dict[str, Held], schedule: Schedule) -> bool:
+    """Whether the index is of the usual kind, and goes whole to a kernel that checks it at no cost."""
+    atom, backend, batch, extents, *_ = planned
+    if atom.sparse_group != 4 or atom.scale_block or not ORDERING.isdisjoint(schedule.options):
+        return False
+    index, sizes = held["index"], (math.prod(batch), *extents["c"], extents["b"][0])
+    is_usual = index.dtype == np.uint8 and index.memory is backend.memory and sizes[-1] % 4 == 0 and 0 not in sizes
+    return is_usual and backend.checks_index(atom.instruction or atom, *sizes)
 
 
 def _multiply_codes(planned: Plan, held: dict[str, Held], home: Home, schedule: Schedule) -> Any:

@@ -1,7 +1,5 @@
 """Sparse matrices as kept values and an index, and the check on an index that a user gives."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any, get_args
 
@@ -10,9 +8,8 @@ import numpy as np
 from ..errors import ArgumentError, OperandTypeError
 from ..isa import PATTERN_WORDS, Atom
 from ..isa.sparsity import Group, Nibble, group_words, legal_places
-from ..numerics import FloatFormat, Values
+from ..numerics import FloatFormat
 from ..runtime import Array
-from ..runtime.drivers.cupy_memory import CupyMemory
 from ..spec.catalog import get_atom
 from .arrays import Held, hold, home_of, present, selected
 from .conversion import format_of
@@ -97,25 +94,6 @@ def as_index(held: Held, group: int) -> Held:
             hint = " For such an atom, use compress(a, atom)." if group != 4 else ""
             raise ArgumentError(f"{_place('index', at, group // 2)} is {_spelled(values)}. {_RULES[group]}.{hint}")
     return Held(places if places.shape == shape else xp.broadcast_to(places, shape), _BYTES, memory)
-
-
-@contextmanager
-def checked_meanwhile(held: Held, group: int) -> Iterator[Held]:
-    """`as_index`, but a GPU need not stand idle: it goes on with a mended copy, and any error comes at the end."""
-    codes, memory = held.codes, held.memory
-    is_usual = group == 4 and held.dtype == _BYTES and codes.size and codes.flags.c_contiguous
-    if not isinstance(memory, CupyMemory) or not is_usual or not codes.shape or codes.shape[-1] % 2:
-        yield as_index(held, group)
-        return
-    words, is_any_bad = memory.apply_without_waiting(_mended_pairs, group_words(codes, group, memory.xp))
-    yield held._replace(codes=words.view(_BYTES))
-    if is_any_bad():
-        as_index(held, group)
-
-
-def _mended_pairs(words: Values) -> tuple[Values, Values]:
-    _, bad = Nibble(4)(words)
-    return np.where(bad, np.uint16(0x0100), words), bad
 
 
 def _keeps_one_of_each_pair(places: Array) -> bool:

@@ -50,6 +50,10 @@ class Backend(ABC):
         """`multiply`, with the joining of parts or an epilogue, if this backend's kernel can do those itself."""
         return None
 
+    def checks_index(self, atom: Atom, batch: int, m: int, n: int, k: int) -> bool:
+        """Whether, for such a sparse job, it raises ArgumentError itself if the index is out of range or order."""
+        return False
+
     def compute(self, job: Job, schedule: Schedule) -> Array:
         """`multiply` under a schedule."""
         if schedule is PLAIN and job.atom.instruction is None:

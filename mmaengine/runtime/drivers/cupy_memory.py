@@ -1,7 +1,6 @@
 """The memory of a CuPy device."""
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -75,17 +74,7 @@ class CupyMemory(Memory):
 
     def apply(self, cast: Cast, *arrays: Array, checked: bool = False) -> tuple[Array, bool]:
         """Checking waits for the device."""
-        if not checked:
-            return self._applied(cast, arrays, None), False
-        codes, is_any_bad = self.apply_without_waiting(cast, *arrays)
-        return codes, is_any_bad()
-
-    def apply_without_waiting(self, cast: Cast, *arrays: Array) -> tuple[Array, Callable[[], bool]]:
-        """The codes, and a function that says if any element was bad. That waits for no work that came later."""
-        any_bad = self.for_kernels((1,), np.dtype(np.int32), zeroed=True)
-        return self._applied(cast, arrays, any_bad), watch(any_bad)
-
-    def _applied(self, cast: Cast, arrays: tuple[Array, ...], any_bad: Array) -> Array:
+        any_bad = self.for_kernels((1,), np.dtype(np.int32), zeroed=True) if checked else None
         dtypes = [x.dtype for x in arrays]
         shape, extents, strides = steps_through(*[(x.shape, x.strides, x.itemsize) for x in arrays])
         codes = self.for_kernels(shape, result_dtype(cast, *dtypes))
@@ -94,7 +83,7 @@ class CupyMemory(Memory):
             arguments += (x,) if at in scalars else (x, *strides[at])
         threads = math.prod(extents[:-1]) * ceil_div(extents[-1], 4)
         _launch(_kernel(self.gpu, cast, len(extents), scalars, *dtypes), threads, (codes, any_bad), arguments)
-        return codes
+        return codes, checked and watch(any_bad)()
 
     def _take(self, codes: Array, places: Array, axis: int) -> Array:
         shape = (*codes.shape[:axis], len(places), *codes.shape[axis + 1 :])

@@ -55,6 +55,10 @@ class GpuBackend(Backend):
             fusion = fusion._replace(every=fusion.every // shortcut.group * shortcut.atom.arithmetic.period)
         return hardware.multiply_fused(native_job(job, shortcut), fusion)
 
+    def checks_index(self, atom: Atom, batch: int, m: int, n: int, k: int) -> bool:
+        hardware, shortcut = route(current_memory(), atom, m, n, k)
+        return shortcut is not None and not shortcut.group and hardware.checks_index(shortcut.atom, batch, m, n, k)
+
 
 @lru_cache(4096)
 def route(memory: CupyMemory, atom: Atom, m: int, n: int, k: int) -> tuple[Backend, Shortcut | None]:

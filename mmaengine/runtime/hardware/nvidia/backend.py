@@ -65,3 +65,6 @@ class NvidiaBackend(TiledBackend):
             return None
         self.admit(job.atom)
         return pipeline.multiply(self.memory, job, fusion)
+
+    def checks_index(self, atom: Atom, batch: int, m: int, n: int, k: int) -> bool:
+        return pipeline.route(atom, batch, m, n, k) is None

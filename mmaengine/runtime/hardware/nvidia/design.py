@@ -76,6 +76,10 @@ class Staged(NamedTuple):
     def bytes(self) -> int:
         return self.panels * self.lines * self.line_bytes
 
+    def lines_to_load(self, extent: int) -> int:
+        """Those past a small factor's end are left as they are: they reach only results that are not stored."""
+        return min(self.lines, extent) if self.k_major and self.sharers == 1 else self.lines
+
 
 @dataclass(frozen=True)
 class Design:

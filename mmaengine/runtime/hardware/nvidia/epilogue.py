@@ -15,7 +15,7 @@ from .matrices import describe
 class Input(NamedTuple):
     name: str
     dtype: np.dtype[Any]
-    axes: str | None  # those of m and n along which it varies; None for a scalar
+    strides: tuple[int | None, ...] = ()  # of an array, along m and n, where they are 0 or 1
 
 
 class Epilogue(NamedTuple):
@@ -24,9 +24,9 @@ class Epilogue(NamedTuple):
     result: Format
 
     @property
-    def parameters(self) -> list[tuple[str, str, str | None]]:
+    def parameters(self) -> list[tuple[str, str, tuple[int | None, ...]]]:
         """With their types in C."""
-        return [(name, stored_type(dtype), axes) for name, dtype, axes in self.inputs if name != "total"]
+        return [(name, stored_type(dtype), strides) for name, dtype, strides in self.inputs if name != "total"]
 
     @property
     def body(self) -> str:
@@ -49,13 +49,13 @@ def epilogue_of(fusion: Fusion, flipped: bool) -> tuple[Epilogue | None, list[An
     arguments: list[Any] = []
     for number, operand in enumerate(fusion.operands):
         if operand is None:
-            inputs.append(Input("total", fusion.total.code_dtype, None))
+            inputs.append(Input("total", fusion.total.code_dtype))
         elif isinstance(operand, np.generic):
-            inputs.append(Input(f"input{number}", operand.dtype, None))
+            inputs.append(Input(f"input{number}", operand.dtype))
             arguments.append(operand)
         else:
             x = describe(operand, flipped)
-            axes = "".join(axis for axis, stride in zip("mn", x[2:4], strict=True) if stride)
-            inputs.append(Input(f"input{number}", operand.dtype, axes))
+            strides = tuple(stride if stride in (0, 1) else None for stride in x[2:4])
+            inputs.append(Input(f"input{number}", operand.dtype, strides))
             arguments += x[:4]
     return Epilogue(fusion.epilogue, tuple(inputs), fusion.result) if fusion.epilogue else None, arguments

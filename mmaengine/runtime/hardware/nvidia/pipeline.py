@@ -10,6 +10,7 @@ from ....codegen.device_code import with_header
 from ....codegen.fragments import fragments
 from ....codegen.staging import VECTOR_BYTES
 from ....codegen.templates import render
+from ....errors import ArgumentError
 from ....isa import Atom
 from ....spec import catalog
 from ....spec.entry import Entry
@@ -142,6 +143,11 @@ def _readable(memory: CupyMemory, job: Job, flipped: bool, copies: list[Array]) 
         yield (stored, bool(k_major)) if stored else (repack(memory, x, copies), True)
 
 
+def _last_start(extent: int, tile: int, k_major: bool, size: int) -> int:
+    """Where the last tile starts if it may overlap the one before, which then stores some of the same bits."""
+    return extent - tile if extent >= tile and (k_major or extent * size % VECTOR_BYTES == 0) else _INDEX_LIMIT
+
+
 def launch(memory: CupyMemory, job: Job, fusion: Fusion, work: Work, choice: Choice) -> Array:
     gpu, (batch, m, n, k), (plan, flipped, parts), scales = memory.gpu, job.extents, choice, fusion.scales
     if parts == "apart":
@@ -160,25 +166,31 @@ def launch(memory: CupyMemory, job: Job, fusion: Fusion, work: Work, choice: Cho
     c_run = c.run(True, d_run) if c else 0
     design = Design(job.atom, plan, Variant(a_k_major, b_k_major, c_run, d_run, boxed, flipped, parts, first, epilogue))
 
+    rows, columns = (n, m) if flipped else (m, n)
+    a_lines, b_lines = design.a.lines_to_load(rows), design.b.lines_to_load(columns)
     arguments: list[Any] = [
-        *(
-            tensor_map(gpu, x, each.lines // each.sharers, each.line_bytes)
-            for x, each in ((a, design.a), (b, design.b))
-        ),
+        tensor_map(gpu, a, a_lines // design.a.sharers, design.a.line_bytes),
+        tensor_map(gpu, b, b_lines // design.b.sharers, design.b.line_bytes),
         *(int(x.batch_stride > 0) for x in (a, b)),
         tensor_map(gpu, describe(d)._replace(row_stride=n), BOX_ROWS, LINE_BYTES) if boxed else d,
     ]
     if c:
         arguments += c[:3]
+    is_index_bad = None
     if design.sparse:
-        arguments += pack_indices(memory, design, job.index)
+        packed, is_index_bad = pack_indices(memory, design, job.index)
+        arguments += packed
     if fusion.every:
         arguments += fusion.every // job.atom.shape.k, work.parts
     arguments += inputs
     if scales:
         of_a, of_b = describe(scales.a)[:4], describe(scales.b, transposed=True)[:4]
         arguments += *(of_b + of_a if flipped else of_a + of_b), scales.block
-    extents = (batch, n, m) if flipped else (batch, m, n)
-    blocks = min(plan.tiles(*extents), gpu.processors // plan.members * plan.members)
-    _kernel(gpu, design)((blocks,), (128 * (plan.consumers + 1),), *arguments, *extents, k)
+    last_row = _INDEX_LIMIT if design.sparse else _last_start(rows, plan.height, a_k_major, a.size)
+    arguments += batch, rows, columns, k, last_row, _last_start(columns, plan.width, b_k_major, b.size)
+    arguments.append(design.a._replace(lines=a_lines).bytes + design.b._replace(lines=b_lines).bytes)
+    blocks = min(plan.tiles(batch, rows, columns), gpu.processors // plan.members * plan.members)
+    _kernel(gpu, design)((blocks,), (128 * (plan.consumers + 1),), *arguments)
+    if is_index_bad and is_index_bad():
+        raise ArgumentError("The index has a group that no instruction takes.")
     return d

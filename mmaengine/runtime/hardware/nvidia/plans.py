@@ -11,17 +11,22 @@ from .design import BLOCK_ROWS, LINE_BYTES, Plan
 PLANS = (
     Plan(128, 256, 2),
     Plan(128, 192, 2),
+    Plan(128, 160, 2),
     Plan(128, 128, 2),
+    Plan(128, 96, 2),
     Plan(64, 192),
+    Plan(64, 128),
     Plan(128, 64, 2),
+    Plan(64, 96, depth=2),
     Plan(64, 64, depth=2),
+    Plan(64, 48, depth=2),
     Plan(64, 32, depth=2),
     Plan(64, 16, depth=4),
     Plan(64, 8, depth=4),
     Plan(32, 64, depth=2),
     Plan(32, 16, depth=4),
 )
-_SPARSE_PLANS = (Plan(128, 256, 2, (2, 1), boxes=1), *(plan for plan in PLANS[2:] if plan.height >= BLOCK_ROWS))
+_SPARSE_PLANS = (Plan(128, 256, 2, (2, 1), boxes=1), *(plan for plan in PLANS[3:] if plan.height >= BLOCK_ROWS))
 _PROMOTING_PLANS = (
     Plan(256, 128, 2, (1, 2), boxes=1, band=8),
     Plan(128, 128, 2),
