@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -12,7 +13,7 @@ from mmaengine.api.backends import get_backend
 from mmaengine.errors import BackendError, UnknownNameError, UnsupportedError
 from mmaengine.isa.atom import Operand
 from mmaengine.runtime.drivers import cupy as cupy_runtime
-from mmaengine.runtime.hardware.nvidia import pipeline, plans
+from mmaengine.runtime.hardware.nvidia import indices, pipeline, plans
 from mmaengine.runtime.hardware.nvidia.design import Design, Variant
 from mmaengine.spec import catalog
 
@@ -91,6 +92,36 @@ def test_the_pipeline_neither_spills_nor_serialises(design, tmp_path):
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     assert " 0 bytes spill stores" in report
     assert not re.search("C75|warning", report)
+
+
+@pytest.mark.parametrize("name", [WGMMA, FP8_WGMMA, SPARSE_WGMMA, "SM90_64x8x16_F32TF32TF32F32_SPARSE"])
+def test_every_plan_suits_the_copy_engine_and_shared_memory(name):
+    atom = catalog.get_atom(name, "sm90")
+    for orders, every, n in product(product((True, False), repeat=2), (None, 128, 512), (5, 900)):
+        work = plans.Work(atom, 1, 700, n, 4096, orders, every, scaled=every == 128)
+        for plan, flipped, parts in plans.choices(work):
+            placed = enumerate(orders[::-1] if flipped else orders)
+            majors = [order or not plans.reads_in_place(atom, order, place) for place, order in placed]
+            design = Design(atom, plan, Variant(*majors, parts=parts, scale_first="both" if work.scaled else None))
+            assert design.stages >= 3
+            for staged in (design.a, design.b):
+                assert staged.line_bytes in (32, 64, 128)
+                assert staged.lines // staged.sharers in range(8, 257, 8)
+                assert staged.bytes % 1024 == 0
+
+
+def test_thin_and_deep_products_spread_over_the_chip():
+    atom = catalog.get_atom(WGMMA, "sm90")
+    row = plans.choose(plans.Work(atom, 1, 1, 4096, 4096, (True, False)), 132)
+    assert row.flipped
+    assert row.plan.tiles(1, 4096, 1) >= 64
+    assert plans.choose(plans.Work(atom, 1, 128, 128, 65536, (True, False), 1024), 132).parts == "apart"
+    assert plans.choose(plans.Work(atom, 1, 4096, 4096, 4096, (True, False), 1024), 132).parts == "several"
+
+
+@pytest.mark.parametrize(("size", "aligned"), [(1, True), (4, False)])
+def test_the_packing_of_indices_compiles(size, aligned, nvrtc_version):
+    compile_for(catalog.get_atom(SPARSE_WGMMA, "sm90"), indices.indices_source(size, aligned))
 
 
 @pytest.mark.parametrize("arch", ARCHS)

@@ -84,6 +84,8 @@ def test_every_plan_for_parts_of_k(name, every, monkeypatch):
 def assert_fused_and_equal(name, size, monkeypatch, **options):
     job, launches, launch = draw_job(name, *size), [], pipeline.launch
     arrays = {role: from_bits(job.operands[role], job.atom.operands[role].format) for role in "ab"}
+    if job.atom.sparse_group:
+        arrays["index"] = job.index
     arrays |= {role: x for role, x in options.items() if isinstance(x, np.ndarray)}
     options = {key: value for key, value in options.items() if key not in arrays}
     expected = gemm(**arrays, atom=job.atom, backend="cpu", **options)
@@ -117,6 +119,12 @@ def test_block_scales(size, block, columns, first, monkeypatch):
     blocks = len(range(0, k, block))
     scales = {"scale_a": hard_floats(batch, m, blocks), "scale_b": hard_floats(blocks, n // columns)}
     assert_fused_and_equal(FP8, size, monkeypatch, **scales, scale_first=first, out_type="bf16" if first else None)
+
+
+def test_a_sparse_product_takes_scales_and_an_epilogue(monkeypatch):
+    scales = {"scale_a": hard_floats(300, 4), "scale_b": hard_floats(4, 2)}
+    assert_fused_and_equal(SPARSE[3], (1, 300, 256, 448), monkeypatch, **scales, out_type="bf16")
+    assert_fused_and_equal(SPARSE[0], (1, 2100, 2048, 136), monkeypatch, bias=hard_floats(2048), out_type="bf16")
 
 
 @pytest.mark.parametrize("size", [(1, 1500, 1416, 200), (20, 70, 67, 48), (1, 3, 1024, 4096)])
