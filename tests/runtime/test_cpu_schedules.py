@@ -64,7 +64,7 @@ def test_many_parts_shrink_the_blocks():
 
 
 def test_random_mixtures_give_the_references_bits():
-    for seed in range(100, 400 if os.environ.get("CI") == "true" else 112):
+    for seed in range(100, 400 if os.environ.get("CI") == "true" else 108):
         call = random_call(seed, *[(0, 0), (50, 0), (0, 70), (20, 35)][seed % 4])
         call["b"] = np.asarray(call["b"], order="CF"[seed // 4 % 2])
         assert same_bits(gemm(**call), gemm(**call, backend="reference")), seed
