@@ -49,6 +49,7 @@ class Tiling(NamedTuple):
     resident: int = 0  # the groups for which a processor must have registers
     band: int = 1  # tiles down D before the next column of them
     single: bool = False  # the job has exactly the atom's shape
+    reads_late: bool = False  # fragments are read only as they are needed, since a whole step's would spill
 
     def tile(self, atom: Atom) -> tuple[int, int]:
         return self.waves[0] * self.repeats[0] * atom.shape.m, self.waves[1] * self.repeats[1] * atom.shape.n
@@ -195,7 +196,10 @@ def _large(atom: Atom, vendor: str) -> Tiling:
     tiling = Tiling(1, 1, limits.waves, (repeats[0], repeats[1]), band=8)
     options = [(128, 3), (64, 4), (64, 3)] if is_async else [(64, 2)]
     if is_async and is_plain:
-        tiling = tiling._replace(reads_ahead="reads_ahead" in limits.features and parts["d"].word_bits == 32)
+        reads_ahead = "reads_ahead" in limits.features and parts["d"].word_bits == 32
+        step_bits = sum(count * parts[x].words * parts[x].word_bits for x, count in zip(FACTORS, repeats, strict=True))
+        is_long = not reads_ahead and step_bits // 32 > limits.sum_registers // 2
+        tiling = tiling._replace(reads_ahead=reads_ahead, reads_late=is_long)
     elif is_async:  # these spend longer on reading fragments, which more waves hide
         waves, resident = (limits.waves[0], 2 * limits.waves[1]), 0 if atom.scale_block else 2  # scales would spill
         tiling, options = tiling._replace(waves=waves, resident=resident), [(64, 3)]
@@ -208,7 +212,7 @@ def _large(atom: Atom, vendor: str) -> Tiling:
 
 def _widest(atom: Atom, vendor: str, large: Tiling) -> Tiling:
     """One group in place of two, which loads less for the same work."""
-    for stages in (4, 3) if large.reads_ahead else ():
+    for stages in (4, 3) if large.reads_ahead or large.reads_late else ():
         waves = (large.waves[0], 2 * large.waves[1])
         tiling = large._replace(waves=waves, steps=_steps(atom, 128), stages=stages)
         across = Plan(atom, vendor, tiling, tuple((role, Access(1, False)) for role in staged_roles(atom)))

@@ -247,7 +247,9 @@ def test_wmmas_measured_layouts_hold(name):
 
 
 @pytest.mark.parametrize("size", [(128, 256, 2048), (120, 250, 2100)])
-@pytest.mark.parametrize("name", [SAMPLE[0], "SM80_WMMA_16x16x16_F32BF16BF16F32", "SM80_16x8x32_S32S8S8S32"])
+@pytest.mark.parametrize(
+    "name", [SAMPLE[0], "SM80_WMMA_16x16x16_F32BF16BF16F32", "SM80_16x8x32_S32S8S8S32", "SM90_16x8x16_F64F64F64F64"]
+)
 def test_the_widest_tiling(name, size):
     if name not in NAMES:
         pytest.skip("not on this chip")

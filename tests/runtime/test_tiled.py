@@ -33,6 +33,7 @@ needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="no C++ comp
             ("SM120_16x8x64_F32E2M1E2M1F32_NV", "sm120"),
             ("SM80_16x8x32_S32S8S8S32", "sm80"),
             ("SM90_16x8x4_F64F64F64F64", "sm90"),
+            ("SM90_16x8x16_F64F64F64F64", "sm90"),
             ("SM80_16x8x32_F32F16F16F32_SPARSE_SEL1", "sm90"),
             ("SM80_16x8x16_F32TF32TF32F32_SPARSE", "sm86"),
             ("SM80_16x8x64_S32S4U4S32_SPARSE", "sm80"),

@@ -19,7 +19,7 @@ from ...support import ceil_div
 from ..job import Job
 from ..memory import Array, Memory
 from .base import KERNELS, HardwareBackend
-from .matrices import Matrices, matrices_at
+from .matrices import Matrices, cupy_matrices
 
 # Launches (groups, threads in a group, arguments). An array goes as a pointer, and a Python int in 64 bits.
 Launch = Callable[[int, int, tuple[Any, ...]], None]
@@ -55,7 +55,7 @@ class TiledBackend(HardwareBackend):
 
     def describe(self, array: Array, transposed: bool) -> Matrices:
         """By default, of a CuPy array."""
-        return matrices_at(array.data.ptr, array.shape, array.strides, array.itemsize, transposed)
+        return cupy_matrices(array, transposed)
 
     def densified(self, memory: Any, factor: Matrices, across: bool, keep: list[Array]) -> Matrices:
         """A large job's factor, or a copy (held by `keep`) in whole vectors: along k or, if allowed, `across` it."""
