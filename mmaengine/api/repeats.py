@@ -58,7 +58,7 @@ def remembered(call: Callable[..., Outcome], operands: Sequence[Any], settings: 
         calls[key] = _on_gpu(recorder, again, len(addresses), result)
         return result
     outcome = call(given, *settings)
-    if key and (again or key not in calls):
+    if key and isinstance(settings[0], str | None) and (again or key not in calls):
         if len(calls) >= _MOST_REMEMBERED:
             calls.clear()
         calls[key] = _next_time(outcome, operands, backend=settings[0])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mmaengine import gemm, get_atom, get_backend, load_specs, mma
-from mmaengine.api import calls
+from mmaengine.api import calls, repeats
 from mmaengine.errors import ArgumentError, BackendError
 from mmaengine.spec import catalog
 
@@ -186,6 +186,23 @@ def test_capture_in_a_cuda_graph(settings):
     graph.replay()
     for power, d in enumerate(results):
         assert_right(d, a * 2.0**power, b, **settings)
+
+
+@on_gpu
+def test_a_graph_outlives_the_table_that_its_schedule_uploaded():
+    a, b, settings = normal("cuda", 64, 256), normal("cuda", 256, 65), {"arch": "MI250", "k_order": (1, 0, 3, 2)}
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for _ in range(2):
+            gemm(a, b, **settings)
+        with torch.cuda.graph(graph, stream=stream):
+            d = gemm(a, b, **settings)
+        repeats._known.calls.clear()
+        others = [torch.zeros(256, dtype=torch.int64, device="cuda") for _ in range(2000)]
+        graph.replay()
+        assert_right(d, a, b, **settings)
+        assert not torch.stack(others).any()
 
 
 @on_gpu

@@ -24,7 +24,9 @@ class Cuda:
     def __init__(self):
         self.done, self.allocate = [], lambda size: SimpleNamespace(ptr=self.next_address)
         self.driver = SimpleNamespace(launchKernel=self.launch)
-        self.runtime = SimpleNamespace(memsetAsync=lambda *arguments: self.done.append(arguments))
+        self.runtime = SimpleNamespace(
+            memsetAsync=lambda *arguments: self.done.append(arguments), streamIsCapturing=lambda stream: False
+        )
 
     def launch(self, *arguments):
         *_, stream, table, _ = arguments

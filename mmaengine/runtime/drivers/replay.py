@@ -26,6 +26,8 @@ _MOST_WORKSPACE = 1 << 28
 _LARGEST_CONSTANT = 1 << 18
 _WORD = 8
 
+_in_graphs: set["Replay"] = set()  # a CUDA graph may read their constants at any time
+
 Span = tuple[int, int]  # an array's lowest address, and the one past its highest
 
 
@@ -211,7 +213,8 @@ class Replay:
 
     def __init__(self, recorder: Recorder, places: dict[int | Span, tuple[int, int]], workspace: int) -> None:
         self.ties, self.workspace = recorder.ties, workspace
-        self._alive: list[Any] = [recorder.constants, recorder.steps]
+        self._constants = recorder.constants
+        self._alive: list[Any] = [recorder.steps]
         self._pointers: list[tuple[memoryview, int, int, int]] = []  # where it is stored, its base, and its offset
         self._maps: list[list[int]] = []  # likewise, and the address that it has now
         self._steps: list[tuple[Any, tuple[int, ...]]] = []
@@ -243,6 +246,8 @@ class Replay:
 
     def __call__(self, addresses: Sequence[int], stream: int) -> bool:
         """`addresses` are the operands', the result's and any workspace's. False if a check found bad values."""
+        if self._constants and stream and import_cupy().cuda.runtime.streamIsCapturing(stream):
+            _in_graphs.add(self)
         for words, at, base, offset in self._pointers:
             words[at] = addresses[base] + offset
         for each in self._maps:
