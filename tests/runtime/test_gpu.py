@@ -13,6 +13,7 @@ from mmaengine.api.backends import run
 from mmaengine.errors import ArgumentError, BackendError
 from mmaengine.numerics.casts import Convert
 from mmaengine.numerics.formats import BUILTIN_FORMATS
+from mmaengine.runtime import HOST
 from mmaengine.runtime.models import gpu, shortcuts
 from mmaengine.support import round_up
 
@@ -117,14 +118,13 @@ def test_what_hopper_can_do_on_its_tensor_cores(name, arch, expected):
 
 
 @pytest.mark.parametrize("device", ["sm80", "sm90", "sm120", "gfx942"])
-def test_every_shortcut_gives_the_bits_by_the_models(device, monkeypatch):
-    monkeypatch.setattr(shortcuts, "import_cupy", lambda: np)
+def test_every_shortcut_gives_the_bits_by_the_models(device):
     compared = 0
     for atom in builtin_atoms():
         found = shortcuts.best_shortcut(atom.arithmetic, device, None, atom.sparse_group)
         if found and found.atom.arithmetic != atom.arithmetic:
             job = samples.sample(atom, 60, shape=(2, 2, long_k(atom, atom.shape.k + 3)))
-            native = shortcuts.native_job(job, found)
+            native = shortcuts.native_job(job, found, HOST)
             np.testing.assert_array_equal(run(native, "reference"), run(job, "reference"), repr(atom))
             compared += 1
     assert compared
@@ -161,6 +161,7 @@ def test_large_odd_and_transposed_jobs():
         return any(differs(each, get_backend("gpu").multiply) for each in (job, transposed))
 
     cases = [*ONE_OF_EACH_KIND, ("SM89_16x8x32_F32E4M3E5M2F32", "Ada"), ("SM80_16x8x16_F32F16F16F32", "B200")]
+    cases += [("SM89_16x8x64_F32E4M3E4M3F32_SPARSE", "Ada"), ("SM80_16x8x32_F32F16F16F32_SPARSE", "B200")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         assert not [case for case, wrong in zip(cases, pool.map(check, cases), strict=True) if wrong]
 

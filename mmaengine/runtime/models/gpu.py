@@ -25,7 +25,7 @@ from .shortcuts import Shortcut, best_shortcut, native_job, passes_trial
 _WORK_AT_ONCE = 1 << 39  # multiply-adds in one launch, between two looks at Ctrl-C
 _SMALL_TILE = 64
 _LONG_SUM = 256
-_STRIPS_EACH = 6
+_STRIPS_EACH = 10  # on each multiprocessor, beyond which tiles are quicker
 _THREAD_TILES = {2048: (4, 4), 1024: (2, 4), 128: (2, 2), 0: (1, 1)}  # by the least outputs in a block
 _COST_OF_AN_OUTPUT = {16: 1.0, 8: 1.06, 4: 1.12, 1: 2.0}  # by how many a thread has
 _IDLE_THREADS = 96  # latency costs a multiprocessor about as much as so many more threads would
@@ -45,7 +45,7 @@ class GpuBackend(Backend):
 
     def multiply(self, job: Job) -> Array:
         hardware, shortcut = route(current_memory(), job.atom, *job.extents[1:])
-        return hardware.multiply(native_job(job, shortcut)) if shortcut else emulate(job)
+        return hardware.multiply(native_job(job, shortcut, hardware.memory)) if shortcut else emulate(job)
 
     def multiply_fused(self, job: Job, fusion: Fusion) -> Array | None:
         hardware, shortcut = route(current_memory(), job.atom, *job.extents[1:])
@@ -53,7 +53,7 @@ class GpuBackend(Backend):
             return None
         if shortcut.group and fusion.every:
             fusion = fusion._replace(every=fusion.every // shortcut.group * shortcut.atom.arithmetic.period)
-        return hardware.multiply_fused(native_job(job, shortcut), fusion)
+        return hardware.multiply_fused(native_job(job, shortcut, hardware.memory), fusion)
 
     def checks_index(self, atom: Atom, batch: int, m: int, n: int, k: int) -> bool:
         hardware, shortcut = route(current_memory(), atom, m, n, k)
@@ -71,7 +71,8 @@ def route(memory: CupyMemory, atom: Atom, m: int, n: int, k: int) -> tuple[Backe
 @cache
 def _gives_the_bits(memory: CupyMemory, atom: Atom, shortcut: Shortcut) -> bool:
     def multiply(job: Job) -> Array:
-        return memory.download(_HARDWARE[memory.gpu.vendor].multiply(native_job(job.map(memory.upload), shortcut)))
+        native = native_job(job.map(memory.upload), shortcut, memory)
+        return memory.download(_HARDWARE[memory.gpu.vendor].multiply(native))
 
     try:
         return passes_trial(atom, shortcut.atom, multiply)

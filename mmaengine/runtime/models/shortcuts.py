@@ -11,10 +11,10 @@ from ...arithmetic import Arithmetic, Fused, Integer, Kind
 from ...isa import ROLES, Atom, Shape, first_places, hard_codes, kinds
 from ...numerics import FloatFormat
 from ...spec import catalog
-from ..drivers.cupy import import_cupy
+from ...support import ceil_div
 from ..evaluation import evaluate
 from ..job import Job
-from ..memory import Array
+from ..memory import Array, Memory
 
 _TRIAL_TILES = 256
 
@@ -90,25 +90,20 @@ def passes_trial(atom: Atom, native: Atom, multiply: Callable[[Job], Array]) -> 
     return np.array_equal(multiply(job), evaluate(job))
 
 
-def native_job(job: Job, shortcut: Shortcut) -> Job:
+def native_job(job: Job, shortcut: Shortcut, memory: Memory) -> Job:
     if shortcut.group is None:
         return job if job.atom is shortcut.atom else job.replace(atom=shortcut.atom)
     group, step, per_kept = shortcut.group, shortcut.atom.arithmetic.period, ROLES["a"].k_per_element(job.atom)
-    b = _spread(job.b.swapaxes(1, 2), per_kept * group, per_kept * step).swapaxes(1, 2)
-    spread = {"a": _spread(job.a, group, step), "b": b}
-    if job.atom.sparse_group:
-        spread["index"] = _spread(job.index, group, step, first_places(job.atom.sparse_group, step))
+    kept, ks = _spread(job.a.shape[2], group, step), _spread(job.b.shape[1], per_kept * group, per_kept * step)
+    spread = {"a": memory.gather(job.a, kept, 2), "b": memory.gather(job.b, ks, 1)}
+    if job.atom.sparse_group:  # zeros may have any legal index, so they take that of their row's first group
+        places = np.where(kept < 0, first_places(job.atom.sparse_group, len(kept)), kept)
+        spread["index"] = memory.gather(job.index, places, 2)
     return job.replace(atom=shortcut.atom, **spread)
 
 
-def _spread(codes: Array, group: int, step: int, padding: Array = None) -> Array:
-    """Along the last axis, each `group` codes followed by zeros, or the rest of `padding`, up to `step`."""
-    batch, lines, k = codes.shape
-    whole, rest = divmod(k, group)
-    spread = import_cupy().zeros((batch, lines, whole + bool(rest), step), codes.dtype)
-    if padding is not None:
-        spread[...] = import_cupy().asarray(padding)
-    spread[:, :, :whole, :group] = codes[..., : whole * group].reshape(batch, lines, whole, group)
-    if rest:
-        spread[:, :, whole, :rest] = codes[..., whole * group :]
-    return spread.reshape(batch, lines, -1)
+def _spread(count: int, group: int, step: int) -> Array:
+    """The places up to `count`, with each `group` of them followed by -1 up to `step`."""
+    steps, within = np.divmod(np.arange(ceil_div(count, group) * step), step)
+    places = steps * group + within
+    return np.where((within < group) & (places < count), places, -1)
