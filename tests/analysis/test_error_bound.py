@@ -48,7 +48,8 @@ def distinct_float_atoms():
 
 def test_holds_for_every_float_model():
     for seed, atom in enumerate(distinct_float_atoms()):
-        k = max(2, atom.shape.k * (1 + seed % 2) - seed % 3)
+        instructions = 1 + seed % 2 if atom.chains(in_registers=False) else 1
+        k = max(2, atom.shape.k * instructions - seed % 3)
         arrays = arrays_of(samples.sample(atom, 20, seed=seed, shape=(2, 3, k)))
         d = gemm(**arrays, atom=atom, backend="reference")
         least = 0.001 if atom.arch == "gfx950" else 0.01  # 13 bits lose little of fp6's and fp4's few
