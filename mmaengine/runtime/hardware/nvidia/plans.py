@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....isa import Atom
 from ....support import ceil_div
-from .design import BLOCK_ROWS, LINE_BYTES, Plan
+from .design import BLOCK_ROWS, LINE_BYTES, Design, Plan, Variant
 
 PLANS = (
     Plan(128, 256, 2),
@@ -26,6 +26,7 @@ PLANS = (
     Plan(32, 64, depth=2),
     Plan(32, 16, depth=4),
 )
+# Those from 128 x 128 down. An index comes in whole blocks of rows.
 _SPARSE_PLANS = (Plan(128, 256, 2, (2, 1), boxes=1), *(plan for plan in PLANS[3:] if plan.height >= BLOCK_ROWS))
 _PROMOTING_PLANS = (
     Plan(256, 128, 2, (1, 2), boxes=1, band=8),
@@ -34,6 +35,7 @@ _PROMOTING_PLANS = (
     Plan(64, 64),
     Plan(64, 16),
 )
+_LAUNCH_CYCLES = 5000
 _MOST_IN_PARTS = 1 << 26  # outputs that wait to be joined
 
 
@@ -75,7 +77,7 @@ def choices(work: Work) -> Iterator[Choice]:
     if every and atom.types[0] != "f32":
         return
     for flipped in (False,) if atom.sparse_group else (False, True):
-        # A narrower tile than 16 is no line of an operand that lies across K.
+        # The shortest swizzled line is 32 bytes, which is 16 columns of a B that is not K-major.
         columns, order = (work.m, work.orders[0]) if flipped else (work.n, work.orders[1])
         least = 8 if columns <= 8 and order is not False else 16
         plans = [plan for plan in (_SPARSE_PLANS if atom.sparse_group else PLANS) if plan.width >= least]
@@ -92,38 +94,42 @@ def choices(work: Work) -> Iterator[Choice]:
                     yield Choice(plan, flipped, "apart")
 
 
+@lru_cache(maxsize=4096)
+def _design(atom: Atom, plan: Plan, a_k_major: bool, b_k_major: bool) -> Design:
+    return Design(atom, plan, Variant(a_k_major, b_k_major))
+
+
 def cycles(work: Work, choice: Choice, processors: int) -> float:
+    """Its constants are fitted to the times of every likely plan on 64 shapes of bf16."""
     atom, batch, m, n, k, orders, every, _ = work
     (plan, flipped, parts), size, kept = choice, _size(atom), 0.5 if atom.sparse_group else 1
-    extra = 0.0
     if flipped:
         m, n, orders = n, m, orders[::-1]
+    other_kernels, majors = 0.0, []
     for place, (order, rows) in enumerate(zip(orders, (m * kept, n), strict=True)):
-        if not reads_in_place(atom, order, place):
-            extra += 5000 + batch * rows * k * size / 750
-    if parts == "apart":
-        batch, k = batch * work.parts, min(every or k, k)
-        extra += 5000 + batch * m * n * 4 / 1500
-    tiles = plan.tiles(batch, m, n)
-    waves, extents = ceil_div(tiles, processors), (plan.height * kept, plan.width)
-    loaded = sum(extents) * LINE_BYTES
-    # L2 takes as long for part of a line as for all of it.
-    requested = sum(
-        extent if order is not False else max(extent, LINE_BYTES / size)
-        for extent, order in zip(extents, orders, strict=True)
+        in_place = reads_in_place(atom, order, place)
+        majors.append(order or not in_place)
+        other_kernels += 0 if in_place else _LAUNCH_CYCLES + batch * rows * k * size / 750
+    if every and parts == "apart":
+        batch, k = batch * work.parts, min(every, k)
+        other_kernels += _LAUNCH_CYCLES + batch * m * n / 375
+
+    # The copy engine and L2 take as long for a short line as for a whole one.
+    design, tiles = _design(atom, plan, *majors), plan.tiles(batch, m, n)
+    a_lines, b_lines = (x.panels * x.lines_to_load(extent) for x, extent in ((design.a, m), (design.b, n)))
+    limits = (
+        plan.depth * plan.blocks * max(2 * plan.width * kept, plan.width + 64 * kept),  # tensor cores, or their reads
+        plan.depth * 163 * kept + 23,  # the latency of one accumulator's instructions
+        1.07 * (a_lines + b_lines),
+        2 * (a_lines / design.a.sharers + b_lines / design.b.sharers) * min(tiles / processors, 1),
     )
-    line = max(
-        plan.blocks * max(2 * plan.width * kept, plan.width + 64 * kept),  # the tensor cores, or shared memory
-        75 * kept + 100 / plan.depth,  # the latency of one accumulator's instructions
-        loaded / 72,
-        min(tiles, processors) * requested * LINE_BYTES / 9000 / plan.members,
-    )
-    if waves > 3:  # power is then the limit, and loads take much of it
-        line += loaded / 150
+    stage = sum(limit**4 for limit in limits) ** 0.25  # they overlap, but not wholly
+    if flipped and plan.width < n <= 256:  # tiles that share the large operand are then far apart, and L2 serves each
+        stage *= 1.4
     if every and parts != "apart":
-        line += 100 if parts == "stage" else 250 * LINE_BYTES / (every * size)
-    storing = plan.height * plan.width / (3 if flipped else 7)
-    return extra + waves * (ceil_div(k * size, LINE_BYTES) * line + storing + 300)
+        stage += 100 if parts == "stage" else 250 * design.stage_k / every
+    storing = plan.height * plan.width / (1.5 if flipped else 5)
+    return other_kernels + ceil_div(tiles, processors) * (k / design.stage_k * stage + storing)
 
 
 @lru_cache(maxsize=1024)
