@@ -199,7 +199,11 @@ class Pairwise(FloatKind, frozen=True, kw_only=True, tag="pairwise"):
             return rounded(exact_sum(x, y))
 
         is_native = self.rounding == "nearest_even" and (lanes.narrow or self.tininess == "result")
-        result = add(treated(c, self.input_subnormals), fold_pairs(add, map(multiply, a, b)))
+        terms = list(map(multiply, a, b))
+        if lanes.narrow and is_native and len(terms) % 2 == 0:  # every product is exact, so a pair takes one step
+            pairs = range(1, len(terms), 2)
+            terms = [treated(multiply_add(a[at].value, b[at].value, terms[at - 1])) for at in pairs]
+        result = add(treated(c, self.input_subnormals), fold_pairs(add, terms))
         return lanes.set_nan(result, result != result, F32, self.nan)
 
     def loss(self, arithmetic: Arithmetic) -> Loss:
