@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arithmetic import Arithmetic, Lanes, NarrowLanes, Term
+from ..arithmetic import Arithmetic, Lanes, Term
 from ..arithmetic.lanes import CHAIN, CHECK_EVERY, ranges_fit
 from ..numerics import Format, Values
 from ..support import round_up
 from .cpu_chains import ChainedLanes, ChainedTerms
+from .cpu_pairs import PairedTerms, PairReader, takes_pairs
 from .cpu_readers import PlainReader, Reader
 from .cpu_sources import Panel, Source, Strided
 from .cpu_terms import StoredTerms
@@ -76,12 +77,14 @@ class BlockProduct:
         f.has_masks = tile.vector_bytes == 64
         starts = np.cumsum([0, *_sections(arithmetic)[:-1]]).tolist()
         *terms, codes, self._index, sums = (scratch + start for start in starts)
-        self._terms = (ChainedTerms if tile.chained else StoredTerms)(f, arithmetic, narrow, tile.width, terms)
+        self._is_direct = tile.direct and self._is_plain(arithmetic.b) and not arithmetic.scale
+        self._is_paired = self._is_direct and takes_pairs(arithmetic) and tile.picked != "a"
+        stored = ChainedTerms if tile.chained else PairedTerms if self._is_paired else StoredTerms
+        self._terms = stored(f, arithmetic, narrow, tile.width, terms)
         self._codes = f.buffer(codes, arithmetic.b.code_dtype)
         self.accumulators = f.buffer(sums, arithmetic.accumulator_dtype)
         # Each factor's elements for one product.
         self._a_spread, self._b_spread = (2 if tile.picked == factor else 1 for factor in "ab")
-        self._is_direct = tile.direct and self._is_plain(arithmetic.b) and not arithmetic.scale
         fitting = _PANEL_BYTES // (tile.width * self._terms.b_values.dtype.itemsize)
         most = _MAX_DEPTH if self._is_direct else min(fitting, _MAX_DEPTH)
         whole = math.lcm(arithmetic.period, arithmetic.scale_block or 1, sparse_group // 2 or 1)
@@ -167,8 +170,9 @@ class BlockProduct:
     def _is_plain(self, fmt: Format) -> bool:
         return self.narrow and PlainReader.takes(self.arithmetic, fmt, self.tile.vector_bytes)
 
-    def _reader(self, fmt: Format, width: int) -> Reader:
-        return (PlainReader if self._is_plain(fmt) else Reader)(self.f, self.arithmetic, self.narrow, fmt, width)
+    def _reader(self, fmt: Format, width: int, in_pairs: bool = False) -> Reader:
+        reader = PairReader if in_pairs else PlainReader if self._is_plain(fmt) else Reader
+        return reader(self.f, self.arithmetic, self.narrow, fmt, width)
 
     def _decode_a(self, start: Values, products: Values) -> tuple[Values, Values]:
         f, arithmetic, spread = self.f, self.arithmetic, self._a_spread
@@ -200,7 +204,7 @@ class BlockProduct:
         corner, extents = (first * spread, column), (self._k * spread, self.columns)
         panels = [Panel(copy, width, source, corner, extents, f.now(depth * spread)) for source, copy in sources]
         prefetchers = [panel.prefetcher(self._depth * spread, self._step * spread, self.tile.thin) for panel in panels]
-        reader = self._reader(arithmetic.b, width)
+        reader = self._reader(arithmetic.b, width, self._is_paired)
         scale_of = self._scales_of_b(reader.lanes, first, depth, column) if arithmetic.scale else lambda k: None
 
         def decoded(k: Values) -> Term:
@@ -275,13 +279,13 @@ class BlockProduct:
         with f.loop(0, self.rows, self.tile.rows) as row:
             rows = row + rows_of(range(self.tile.rows))
             place = self._accumulator_at(rows, column)
-            accumulator = Variable(f, self.accumulators.load(place, self.tile.width))
+            accumulator = Variable(f, self._terms.into_lanes(self.accumulators.load(place, self.tile.width)))
             with f.loop(0, depth, arithmetic.period) as k:
                 prefetch(k)
-                lanes = NarrowLanes() if self.narrow else Lanes()
+                lanes = self._terms.tile_lanes()
                 accumulator.set(arithmetic.fold(lanes, *factors(rows, k), accumulator.get()))
                 self._watch(getattr(lanes, "margins", ()))
-            self.accumulators.store(place, accumulator.get())
+            self.accumulators.store(place, self._terms.out_of_lanes(accumulator.get()))
 
     def _fold_chains(self, column: Values, depth: Values, in_a: Values, factors: Factors, prefetch: Prefetch) -> None:
         """A tile's halves take turns. While one's chains use the multipliers, the other's next step is prepared."""

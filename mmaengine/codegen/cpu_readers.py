@@ -30,7 +30,7 @@ class _Range:
 
 class Reader:
     def __init__(self, f: Function, arithmetic: Arithmetic, narrow: bool, fmt: Any, width: int) -> None:
-        self.f, self.arithmetic, self.fmt = f, arithmetic, fmt
+        self.f, self.arithmetic, self.fmt, self.width = f, arithmetic, fmt, width
         self.lanes = NarrowLanes() if narrow else Lanes()
         self.exponents = _Range(f, width, np.int16, -NO_EXPONENT, NO_EXPONENT)
 
@@ -79,6 +79,9 @@ class PlainReader(Reader):
             size < least, NO_EXPONENT if self.arithmetic.scale else -128, np.maximum(exponent, fmt.min_exponent)
         )
 
+    def _term_exponent(self, size: Values) -> Values:
+        return self._exponent(size)
+
     def _value(self, codes: Values, size: Values) -> Values:
         fmt = self.fmt
         if fmt.min_exponent == F32.min_exponent:
@@ -91,7 +94,7 @@ class PlainReader(Reader):
         size = (codes >> self.fmt.padding_bits) & ((1 << self.fmt.magnitude_bits) - 1)
         self.sizes.include(size - 1, size)  # a zero wraps round, and so is not the lowest
         value = treat_accumulator(self.lanes, self._value(codes, size), self.fmt, self.subnormals)
-        return Term(value.astype(self.arithmetic.model.value_dtype(self.arithmetic, True)), self._exponent(size))
+        return Term(value.astype(self.arithmetic.model.value_dtype(self.arithmetic, True)), self._term_exponent(size))
 
     def term(self, codes: Values, scale: Term | None) -> Term:
         return super().term(codes, scale) if scale else self.unscaled(codes)

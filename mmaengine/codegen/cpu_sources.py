@@ -13,6 +13,7 @@ from .trace import as_value
 
 LINE_BYTES = 64
 _BYTES_AHEAD = 256
+_LONGEST_RUN = 1 << 19  # bytes, that stay in the second-level cache while the run before is read
 _LANE_BYTES = 16  # within which a processor's shuffles are cheapest
 
 
@@ -82,13 +83,18 @@ class Panel:
             return lambda k, count: None
         size, by_columns = b.codes.dtype.itemsize, f.now(b.lies_by_columns())
         down, across = top + round_up(_BYTES_AHEAD // size, depth), left + round_up(_BYTES_AHEAD // size, width)
-        target = np.where(
+        target: Values = np.where(
             by_columns & thin,
             np.where(down < rows, b.address(down, left), b.address(down - rows, left + width)),
             np.where(across < columns, b.address(top, across), b.address(top + step, across - columns)),
         )
+        stride, parts = np.where(by_columns, b.column_stride, b.row_stride), max(depth // width, 1)
+        if thin:  # where the next columns are one run, it is fetched from end to end
+            is_one_run = f.now(by_columns & (b.column_stride == rows) & (rows * (width * size) < _LONGEST_RUN))
+            target = np.where(is_one_run, b.address(top * width, left + width), target)
+            stride, by_columns = np.where(is_one_run, width, stride), f.now(by_columns & ~is_one_run)
         target = f.now(target + (LINE_BYTES - 1))  # the line in which a run starts came with the run before
-        stride, parts = f.now(np.where(by_columns, b.column_stride, b.row_stride) * size), max(depth // width, 1)
+        stride = f.now(stride * size)
 
         def offset(k: Values) -> Values:
             column = quotient(k, parts)

@@ -16,7 +16,7 @@ from .casts import (
     zero_for_nan,
 )
 from .codec import NO_EXPONENT, decode, encode, exponent_of, leading_exponent
-from .formats import BUILTIN_FORMATS, F32, F64, S32, FloatFormat, Format, IntFormat, Rounding, Specials
+from .formats import BF16, BUILTIN_FORMATS, F32, F64, S32, FloatFormat, Format, IntFormat, Rounding, Specials
 from .primitives import (
     Values,
     add_exponents,

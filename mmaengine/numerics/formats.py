@@ -172,6 +172,7 @@ Format = FloatFormat | IntFormat
 
 F64 = FloatFormat("f64", 11, 52, 1023, "ieee", dtype_name="float64")
 F32 = FloatFormat("f32", 8, 23, 127, "ieee", dtype_name="float32")
+BF16 = FloatFormat("bf16", 8, 7, 127, "ieee", dtype_name="bfloat16")
 S32 = IntFormat("s32", 32, signed=True)
 
 BUILTIN_FORMATS: dict[str, Format] = {
@@ -181,7 +182,7 @@ BUILTIN_FORMATS: dict[str, Format] = {
         F32,
         FloatFormat("tf32", 8, 10, 127, "ieee", padding_bits=13, dtype_name="float32"),
         FloatFormat("f16", 5, 10, 15, "ieee", dtype_name="float16"),
-        FloatFormat("bf16", 8, 7, 127, "ieee", dtype_name="bfloat16"),
+        BF16,
         FloatFormat("e4m3", 4, 3, 7, "nan_only", dtype_name="float8_e4m3fn"),
         FloatFormat("e5m2", 5, 2, 15, "ieee", dtype_name="float8_e5m2"),
         FloatFormat("e4m3fnuz", 4, 3, 8, "fnuz", dtype_name="float8_e4m3fnuz"),

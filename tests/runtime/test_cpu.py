@@ -40,13 +40,13 @@ def test_every_builtin_model():
     for atom in chosen.values():
         assert_as_reference(hard_job(atom))
         if THOROUGH:
-            assert_as_reference(hard_job(atom, rows=5))
+            assert_as_reference(hard_job(atom, rows=9))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_models_with_random_parameters(kind):
     for seed in range(25 if THOROUGH else 3):
-        assert_as_reference(hard_job(random_atom(kind, seed), seed, rows=2 + 3 * (seed % 2)))
+        assert_as_reference(hard_job(random_atom(kind, seed), seed, rows=(2, 9, 5)[seed % 3]))
 
 
 def bf16_atom(arch):
@@ -55,7 +55,7 @@ def bf16_atom(arch):
     )
 
 
-@pytest.mark.parametrize(("arch", "rows"), [*((arch, 2) for arch in BF16_ARCHS), ("H100", 5), ("A100", 5)])
+@pytest.mark.parametrize(("arch", "rows"), [*((arch, 2) for arch in BF16_ARCHS), ("H100", 9), ("A100", 9)])
 def test_both_sides_of_the_narrow_lanes_windows(arch, rows):
     rng, atom = np.random.default_rng(1), bf16_atom(arch)
     edges = [(p, c) for p in (*PRODUCT_WINDOW, 0) for c in (*ACCUMULATOR_WINDOW, p)]

@@ -22,7 +22,7 @@ from . import native
 _SCRATCH_BYTES = 1 << 23
 _SPINS = 1 << 16
 _WORDS = 64  # the most arguments that a kernel may have
-_LONG_TURNS = 16  # that one of Python's threads takes in the time for which Ctrl-C can wait
+_LONG_TURNS = 128  # that one of Python's threads takes in the time for which Ctrl-C can wait
 _POSTING = struct.Struct(f"6q{8 * _WORDS}s")
 
 

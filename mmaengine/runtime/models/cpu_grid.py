@@ -15,10 +15,11 @@ from ..drivers import crew, native
 
 # Work is counted in multiply-adds, with what decoding the operands is worth.
 _WORK_AT_ONCE = 1 << 18  # that is worth handing to another thread
-_BRIEF_WORK = 1 << 27  # for each thread, for which Ctrl-C can wait
+_BRIEF_WORK = 1 << 30  # for each thread, for which Ctrl-C can wait
 _LONGEST_BLOCK = 1 << 31  # between two looks at Ctrl-C
 _SMALL_BLOCK = 1 << 23
 _THIN_ROWS = 16
+_FEW_ROWS = 8
 _TILE_ROWS = 4
 _COST_OF_A_LANE = {8: 1.4, 16: 1.1, 32: 1.0, 64: 0.95}
 
@@ -123,11 +124,12 @@ def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, picked: str =
     """For blocks of a product with these rows and columns. Few tiles serve all sizes, so that few kernels do."""
     model, size, is_thin = arithmetic.model, native.vector_bytes(), m <= _THIN_ROWS
     # Wide panels cost less for each lane, but the last one may be mostly padding.
-    widths = (width for width in _COST_OF_A_LANE if width <= 32 or m <= 2 or picked == "b")
-    columns = min(widths, key=lambda width: round_up(n, width) * _COST_OF_A_LANE[width])
-    repays_chains = m > _TILE_ROWS or (m > 2 and arithmetic.period > 8)  # for which B takes longer to decode
-    chain = model.chain_dtype(arithmetic) if narrow and repays_chains and not picked else None
+    widths = sorted(_COST_OF_A_LANE, key=lambda width: round_up(n, width) * _COST_OF_A_LANE[width])
+    columns = next(width for width in widths if width <= 32 or m <= 2 or picked == "b")
+    chain = model.chain_dtype(arithmetic) if narrow and m > 2 and not picked else None
     if chain and size >= 8 * np.dtype(chain).itemsize:  # with fewer lanes, chains gain nothing
+        if chain is np.float64 and m <= _FEW_ROWS:  # too few to repay widening B
+            return Tile(2, widths[0], size, is_thin)
         return Tile(_TILE_ROWS, min(columns, size // 2), size, is_thin, chained=True)
     rows, per_register = m if m <= 2 else _TILE_ROWS, size // np.dtype(model.value_dtype(arithmetic, narrow)).itemsize
     if picked == "b":  # rows then share nothing of B, while columns share the index
