@@ -88,13 +88,13 @@ class Panel:
             np.where(down < rows, b.address(down, left), b.address(down - rows, left + width)),
             np.where(across < columns, b.address(top, across), b.address(top + step, across - columns)),
         )
-        stride, parts = np.where(by_columns, b.column_stride, b.row_stride), max(depth // width, 1)
+        stride: Values = np.where(by_columns, b.column_stride, b.row_stride)
         if thin:  # where the next columns are one run, it is fetched from end to end
             is_one_run = f.now(by_columns & (b.column_stride == rows) & (rows * (width * size) < _LONGEST_RUN))
             target = np.where(is_one_run, b.address(top * width, left + width), target)
             stride, by_columns = np.where(is_one_run, width, stride), f.now(by_columns & ~is_one_run)
         target = f.now(target + (LINE_BYTES - 1))  # the line in which a run starts came with the run before
-        stride = f.now(stride * size)
+        stride, parts = f.now(stride * size), max(depth // width, 1)
 
         def offset(k: Values) -> Values:
             column = quotient(k, parts)
