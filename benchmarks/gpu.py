@@ -20,7 +20,7 @@ MODELS = [
     ("MI300X fp8", "MI300X", "e4m3fnuz", ("CDNA3", "f32_16x16x32_fp8_fp8"), 200),
 ]
 THIN_MODELS = [("A100", "bf16"), ("V100", "f16"), ("MI100", "f16"), ("MI250", "bf16"), ("MI300X", "bf16")]
-THIN_MODELS += [("RDNA3", "f16"), ("RDNA4", "bf16"), ("pvc", "bf16")]
+THIN_MODELS += [("RDNA3", "f16"), ("RDNA4", "bf16"), ("pvc", "bf16"), ("sm120", "e4m3")]
 
 
 def rate(arch: str, type: str, size: int = SIZE, nan: bool = False) -> float:

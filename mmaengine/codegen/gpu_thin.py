@@ -19,7 +19,8 @@ from .trace import Value
 
 LANES = 32
 _HELPERS = 6  # of eight warps
-_SHARED_BYTES = 48 * 1024 - 64
+_STATIC_BYTES = 48 * 1024  # more shared memory is given only at launch
+_SPARE_BYTES = 64  # for the verdict
 
 
 class Strip(NamedTuple):
@@ -28,6 +29,7 @@ class Strip(NamedTuple):
     wide: str
     run: int  # that factor can be loaded in aligned runs of so many k
     sparse_group: int | None = None
+    shared_bytes: int = _STATIC_BYTES  # at most
 
     @property
     def rows(self) -> int:
@@ -144,7 +146,7 @@ def stages_of(arithmetic: Arithmetic, strip: Strip) -> dict[bool, _Stage] | None
         for helpers, span in [*((_HELPERS, span) for span in spans), *((n, spans[-1]) for n in range(_HELPERS, 0, -1))]:
             vectors = ceil_div(each * span // arithmetic.period, 16) | 1
             size = round_up(helpers * (LANES * vectors * 16 + span * (24 if strip.sparse_group else 12)), 16) + 32
-            if 2 * size <= _SHARED_BYTES and helpers * span <= CHECK_EVERY:
+            if 2 * size + _SPARE_BYTES <= strip.shared_bytes and helpers * span <= CHECK_EVERY:
                 stages[narrow] = _Stage(helpers, span, size)
                 break
         else:
@@ -162,7 +164,8 @@ def _loading(size: int, run: int) -> dict[str, Any]:
     }
 
 
-def thin_source(arithmetic: Arithmetic, strip: Strip) -> str:
+def thin_source(arithmetic: Arithmetic, strip: Strip) -> tuple[str, int]:
+    """With the dynamic shared memory to launch it with."""
     sizes = {"a": arithmetic.a.code_dtype.itemsize, "b": arithmetic.b.code_dtype.itemsize, "index": 1}
     stages, passes = stages_of(arithmetic, strip), list[str]()
     assert stages
@@ -181,5 +184,7 @@ def thin_source(arithmetic: Arithmetic, strip: Strip) -> str:
             serial=serial,
         )
         passes.append(text)
-    shared_bytes = 2 * max(stage.bytes for stage in stages.values())
-    return render("gpu/thin.cu.j2", **parts, passes=passes, lanes=LANES, shared_bytes=shared_bytes)
+    size = 2 * max(stage.bytes for stage in stages.values())
+    dynamic_bytes = max(size, _STATIC_BYTES + 16) if size + _SPARE_BYTES > _STATIC_BYTES else 0
+    text = render("gpu/thin.cu.j2", **parts, passes=passes, lanes=LANES, size=size, is_dynamic=dynamic_bytes > 0)
+    return text, dynamic_bytes

@@ -20,7 +20,7 @@ def host_as_gpu(monkeypatch, tmp_path):
         pytest.skip("slow, and needs g++: runs with CI=true")
     header = Path(__file__).parents[1] / "helpers/stand_ins/cuda_host.hpp"
 
-    def kernel(source, name, options):
+    def kernel(source, name, options, shared_bytes=0):
         library = HostLibrary(header.read_text() + source, [name], ["-std=c++20"])
         return lambda grid, block, *arguments: library.launch(name, 1, None, *grid, *block, arguments)
 

@@ -182,6 +182,14 @@ def test_every_model_on_thin_jobs(always_thin):
 
 
 @on_gpu
+@pytest.mark.parametrize("k", [64, 72, 75])
+def test_f64_keeps_its_padding(k):
+    job = samples.sample(get_atom("SM90_16x8x16_F64F64F64F64"), 12, shape=(70, 80, k))
+    job.a[0], job.b[0], job.c[0] = 1 << 63, 0, 1 << 63  # -0 stays only where no +0 is added
+    assert not differs(job, get_backend("gpu").multiply)
+
+
+@on_gpu
 def test_conversions_on_the_gpu():
     rng = np.random.default_rng(0)
     values = np.concatenate([from_bits(rng.integers(1 << 32, size=50_001), "f32"), rng.normal(size=9999).astype("f4")])

@@ -114,7 +114,7 @@ def test_hiprtc_builds_the_kernels_of_backend_gpu(tmp_path):
     library, gpu = hiprtc(), Gpu(0, "amd", "", "gfx942", 1, "", "")
     unit = get_atom("SM80_16x8x16_F32BF16BF16F32").arithmetic
     sources = [gemm_source(unit, Block(64, 32, 4, 4), narrow) for narrow in (True, False)]
-    sources.append(thin_source(get_atom("SM80_16x8x16_F32F16F16F32").arithmetic, Strip("a", 8, sparse_group=4)))
+    sources.append(thin_source(get_atom("SM80_16x8x16_F32F16F16F32").arithmetic, Strip("a", 8, sparse_group=4))[0])
     kernel, team = get_graded("attention", "flash"), GpuTeam(unit, Shape(Block(16, 64, 2, 4), 6), narrow=True)
     form = Form(kernel.softmax, kernel.tiles[0], kernel.blocks, "", 64, 64, None, None, 16, unit.a, F32, None, None)
     sources.append(team.kernel(Walk(team, form)))

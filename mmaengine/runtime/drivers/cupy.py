@@ -31,6 +31,7 @@ class Gpu(NamedTuple):
     processors: int  # multiprocessors or compute units
     driver: str
     toolkit: str
+    shared_bytes: int = _DEFAULT_SHARED_LIMIT  # the most that a block may ask for
 
 
 class TensorMap(NamedTuple):
@@ -119,6 +120,7 @@ def describe_gpu(ordinal: int) -> Gpu:
         processors,
         f"CUDA {driver // 1000}.{driver % 1000 // 10}",
         "NVRTC {}.{}".format(*nvrtc_version()),
+        max(found.get("sharedMemPerBlockOptin", 0), _DEFAULT_SHARED_LIMIT),
     )
 
 

@@ -20,12 +20,13 @@ from ..hardware.matrices import cupy_matrices
 from ..hardware.nvidia.backend import NvidiaBackend
 from ..job import Job
 from ..memory import Array, Device
-from .shortcuts import Shortcut, best_shortcut, native_job, passes_trial
+from .shortcuts import Shortcut, best_shortcut, in_quickest_steps, native_job, passes_trial
 
 _WORK_AT_ONCE = 1 << 39  # multiply-adds in one launch, between two looks at Ctrl-C
 _SMALL_TILE = 64
 _LONG_SUM = 256
 _STRIPS_EACH = 10  # on each multiprocessor, beyond which tiles are quicker
+_STRIP_BYTES = 96 * 1024  # of shared memory
 _THREAD_TILES = {2048: (4, 4), 1024: (2, 4), 128: (2, 2), 0: (1, 1)}  # by the least outputs in a block
 _COST_OF_AN_OUTPUT = {16: 1.0, 8: 1.06, 4: 1.12, 1: 2.0}  # by how many a thread has
 _IDLE_THREADS = 96  # latency costs a multiprocessor about as much as so many more threads would
@@ -64,7 +65,8 @@ class GpuBackend(Backend):
 def route(memory: CupyMemory, atom: Atom, m: int, n: int, k: int) -> tuple[Backend, Shortcut | None]:
     """The card's own backend, and any instruction of it that gives the atom's bits."""
     arch, tile = memory.arch(), (m, n, k) if (m, n, k) == atom.shape or max(m, n) < _SMALL_TILE else None
-    shortcut = best_shortcut(atom.arithmetic, arch, tile, atom.sparse_group) if arch else None
+    wanted = atom.arithmetic if tile or atom.sparse_group else in_quickest_steps(atom.arithmetic, k)
+    shortcut = best_shortcut(wanted, arch, tile, atom.sparse_group) if arch else None
     return _HARDWARE[memory.gpu.vendor], shortcut if shortcut and _gives_the_bits(memory, atom, shortcut) else None
 
 
@@ -85,9 +87,7 @@ def emulate(job: Job) -> Array:
     memory, arithmetic = current_memory(), job.atom.arithmetic
     gpu = memory.gpu
     (batch, m, n, _), k = job.extents, job.a.shape[2]
-    block = choose_strip(job, gpu.processors) or choose_block(
-        arithmetic, batch, m, n, gpu.processors, job.atom.sparse_group
-    )
+    block = choose_strip(job, gpu) or choose_block(arithmetic, batch, m, n, gpu.processors, job.atom.sparse_group)
     blocks, kernels = batch * ceil_div(m, block.rows) * ceil_div(n, block.columns), _kernels(gpu, arithmetic, block)
     d = memory.for_kernels((batch, m, n), arithmetic.d.code_dtype)
     flags = memory.for_kernels((blocks,), np.dtype(np.uint8)) if len(kernels) > 1 else None
@@ -133,15 +133,15 @@ def choose_block(
     return min(fitting, key=duration, default=shaped(8, 8))
 
 
-def choose_strip(job: Job, processors: int) -> Strip | None:
+def choose_strip(job: Job, gpu: Gpu) -> Strip | None:
     """If the job has too few sums to keep tiles busy, and they are long."""
     (batch, m, n, _), k = job.extents, job.a.shape[2]
     strips = batch * min(m, n) * ceil_div(max(m, n), LANES)
-    if k < _LONG_SUM or strips > max(_STRIPS_EACH * processors, batch * ceil_div(m, 8) * ceil_div(n, 8)):
+    if k < _LONG_SUM or strips > max(_STRIPS_EACH * gpu.processors, batch * ceil_div(m, 8) * ceil_div(n, 8)):
         return None
     roles = ["b"] if n >= m else [role for role in ("a", "index") if role in job.operands]
     run = min(cupy_matrices(job.operands[role], role == "b").run(along_columns=True) for role in roles)
-    strip = Strip(roles[0], run, job.atom.sparse_group)
+    strip = Strip(roles[0], run, job.atom.sparse_group, min(gpu.shared_bytes, _STRIP_BYTES))
     return strip if stages_of(job.atom.arithmetic, strip) else None
 
 
@@ -149,8 +149,7 @@ def choose_strip(job: Job, processors: int) -> Strip | None:
 def _kernels(gpu: Gpu, arithmetic: Arithmetic, block: Block | Strip) -> list[Kernel]:
     """To be launched in turn."""
     if isinstance(block, Strip):
-        texts = [thin_source(arithmetic, block)]
-    else:
-        lanes = (True, False) if arithmetic.has_narrow_lanes else (False,)
-        texts = [gemm_source(arithmetic, block, narrow) for narrow in lanes]
-    return [Kernel(text, "emulate", exact_options(gpu)) for text in texts]
+        text, dynamic_bytes = thin_source(arithmetic, block)
+        return [Kernel(text, "emulate", exact_options(gpu), shared_bytes=dynamic_bytes)]
+    lanes = (True, False) if arithmetic.has_narrow_lanes else (False,)
+    return [Kernel(gemm_source(arithmetic, block, narrow), "emulate", exact_options(gpu)) for narrow in lanes]

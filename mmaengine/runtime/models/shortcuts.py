@@ -1,5 +1,7 @@
 """When a GPU's own matrix instructions give exactly another architecture's bits, judged by the models' parameters."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -9,7 +11,7 @@ from msgspec.structs import replace
 
 from ...arithmetic import Arithmetic, Fused, Integer, Kind
 from ...isa import ROLES, Atom, Shape, first_places, hard_codes, kinds
-from ...numerics import FloatFormat
+from ...numerics import F64, FloatFormat
 from ...spec import catalog
 from ...support import ceil_div
 from ..evaluation import evaluate
@@ -80,6 +82,12 @@ def best_shortcut(
         return (waste, atom.shape != tile, atom.family == "wmma", m * n if tile else -m * n, -k)
 
     return min(shortcuts(wanted, arch, sparse_group), key=cost, default=None)
+
+
+def in_quickest_steps(wanted: Arithmetic, k: int) -> Arithmetic:
+    """A chain of f64 multiply-adds is the same for any instruction's K, if none pads. The shortest runs fastest."""
+    is_chain = wanted.d == F64 and wanted.period == 1
+    return dataclasses.replace(wanted, k=math.gcd(wanted.k, 4)) if is_chain and k % wanted.k == 0 else wanted
 
 
 def passes_trial(atom: Atom, native: Atom, multiply: Callable[[Job], Array]) -> bool:
