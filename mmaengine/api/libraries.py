@@ -98,10 +98,13 @@ class CuPy(Library):
         return _span(array.data.ptr, array.shape, array.strides, array.itemsize)
 
     def maker(self, array: Any) -> Callable[[], tuple[Any, int]]:
-        new = partial(
-            import_cupy().ndarray, array.shape, array.dtype, None, None if array.flags.c_contiguous else array.strides
-        )
-        return lambda: (made := new(), made.data.ptr)
+        dtype, strides = array.dtype, None if array.flags.c_contiguous else array.strides
+        if dtype.isbuiltin == 1:
+            new = partial(import_cupy().ndarray, array.shape, dtype, None, strides)
+            return lambda: (made := new(), made.data.ptr)
+        # CuPy makes no array of a narrow type, but it views one.
+        new = partial(import_cupy().ndarray, array.shape, UNSIGNED[dtype.itemsize], None, strides)
+        return lambda: (made := new().view(dtype), made.data.ptr)
 
     def workspace(self, device: Any) -> Callable[[int], tuple[Any, int]]:
         allocate = import_cupy().cuda.alloc

@@ -218,3 +218,15 @@ def test_cupy_arrays_on_a_stream(settings, planned):
         backwards = [gemm(a[::-1], b, **settings).get()[::-1] for a, b in operands]
     for each in (results, backwards):
         np.testing.assert_array_equal(each, gemm(cases[:, 0], cases[:, 1], **settings))
+
+
+@on_gpu
+@pytest.mark.parametrize("out_type", ["bf16", "e4m3", "e5m2"])
+def test_cupy_results_of_narrow_types(out_type):
+    import cupy
+
+    for a, b in np.random.default_rng(0).standard_normal((4, 2, 24, 24)).astype(np.float16):
+        d = gemm(cupy.asarray(a), cupy.asarray(b), arch="MI300X", out_type=out_type)
+        expected = gemm(a, b, arch="MI300X", out_type=out_type)
+        assert d.dtype == expected.dtype
+        assert d.view(f"u{d.itemsize}").get().tobytes() == expected.tobytes()

@@ -9,7 +9,7 @@ from ....codegen.gpu_kernels import statements
 from ....numerics import F32, Cast, Format, Nested, Store
 from ....spec.catalog import get_format
 from ...fusion import Fusion
-from .matrices import describe
+from ..matrices import cupy_matrices
 
 
 class Input(NamedTuple):
@@ -54,7 +54,7 @@ def epilogue_of(fusion: Fusion, flipped: bool) -> tuple[Epilogue | None, list[An
             inputs.append(Input(f"input{number}", operand.dtype))
             arguments.append(operand)
         else:
-            x = describe(operand, flipped)
+            x = cupy_matrices(operand, flipped)
             strides = tuple(stride if stride in (0, 1) else None for stride in x[2:4])
             inputs.append(Input(f"input{number}", operand.dtype, strides))
             arguments += x[:4]

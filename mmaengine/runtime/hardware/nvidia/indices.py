@@ -14,8 +14,8 @@ from ...drivers.cupy import Gpu, Kernel
 from ...drivers.cupy_memory import CupyMemory
 from ...drivers.replay import watch
 from ...memory import Array
+from ..matrices import cupy_matrices
 from .design import BLOCK_ROWS, WORD_BYTES, Design
-from .matrices import describe
 
 _WORDS_AT_ONCE = 8
 
@@ -37,7 +37,7 @@ def pack_indices(memory: CupyMemory, design: Design, index: Array) -> tuple[tupl
 
     The function waits to say if a group was bad. The array has a legal one in its place.
     """
-    plan, x = design.plan, describe(index)
+    plan, x = design.plan, cupy_matrices(index)
     entries = x.batch if x.batch_stride else 1
     blocks = round_up(ceil_div(x.rows, BLOCK_ROWS), plan.blocks * plan.cluster[0])
     words = ceil_div(2 * x.columns, design.stage_k) * design.index_words

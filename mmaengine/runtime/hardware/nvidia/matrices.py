@@ -11,13 +11,9 @@ from ....support import ceil_div, round_up
 from ...drivers.cupy import Gpu, Kernel
 from ...drivers.cupy_memory import CupyMemory
 from ...memory import Array
-from ..matrices import Matrices, matrices_at
+from ..matrices import Matrices
 
 Launch = Callable[[], None]
-
-
-def describe(array: Array, transposed: bool = False) -> Matrices:
-    return matrices_at(array.data.ptr, array.shape, array.strides, array.itemsize, transposed)
 
 
 def repack(memory: CupyMemory, source: Matrices, keep: list[Array]) -> Matrices:

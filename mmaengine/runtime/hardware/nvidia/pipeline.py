@@ -20,12 +20,12 @@ from ...drivers.cupy_memory import CupyMemory
 from ...fusion import Fusion
 from ...job import Job
 from ...memory import Array
-from ..matrices import Matrices
+from ..matrices import Matrices, cupy_matrices
 from .design import BLOCK_ROWS, BOX_ROWS, LINE_BYTES, Design, Variant
 from .epilogue import epilogue_of
 from .indices import pack_indices
 from .instruction import assembly, load_kernel, ptx_dialect
-from .matrices import describe, repack
+from .matrices import repack
 from .plans import PLANS, Choice, Work, choose, reads_in_place
 from .tensor_map import tensor_map
 
@@ -105,7 +105,7 @@ def _join_kernel(gpu: Gpu) -> Kernel:
 
 
 def _factors(job: Job) -> tuple[Matrices, Matrices]:
-    return describe(job.a), describe(job.b, transposed=True)
+    return cupy_matrices(job.a), cupy_matrices(job.b, transposed=True)
 
 
 def _as_stored(x: Matrices, k_major: bool) -> Matrices | None:
@@ -130,7 +130,7 @@ def multiply(memory: CupyMemory, job: Job, fusion: Fusion) -> Array | None:
     if choice.parts != "apart":
         return launch(memory, job, fusion, work, choice)
     parts, (batch, m, n, _) = launch(memory, job.replace(c=None), fusion, work, choice), job.extents
-    d, c = memory.for_kernels((batch, m, n), parts.dtype), (0, 0, 0, 0) if job.c is None else describe(job.c)[:4]
+    d, c = memory.for_kernels((batch, m, n), parts.dtype), (0, 0, 0, 0) if job.c is None else cupy_matrices(job.c)[:4]
     _join_kernel(memory.gpu)((ceil_div(d.size, 128),), (128,), d, parts, work.parts, batch, m, n, *c)
     return d
 
@@ -155,7 +155,7 @@ def launch(memory: CupyMemory, job: Job, fusion: Fusion, work: Work, choice: Cho
     d = memory.for_kernels((batch, m, n), fusion.result.code_dtype)
     copies: list[Array] = []
     (a, a_k_major), (b, b_k_major) = _readable(memory, job, flipped, copies)
-    c = None if job.c is None else describe(job.c)
+    c = None if job.c is None else cupy_matrices(job.c)
     if c and c.column_stride != 1 and c.columns > 1:
         c = repack(memory, c, copies)
 
@@ -172,7 +172,7 @@ def launch(memory: CupyMemory, job: Job, fusion: Fusion, work: Work, choice: Cho
         tensor_map(gpu, a, a_lines // design.a.sharers, design.a.line_bytes),
         tensor_map(gpu, b, b_lines // design.b.sharers, design.b.line_bytes),
         *(int(x.batch_stride > 0) for x in (a, b)),
-        tensor_map(gpu, describe(d)._replace(row_stride=n), BOX_ROWS, LINE_BYTES) if boxed else d,
+        tensor_map(gpu, cupy_matrices(d)._replace(row_stride=n), BOX_ROWS, LINE_BYTES) if boxed else d,
     ]
     if c:
         arguments += c[:3]
@@ -184,7 +184,7 @@ def launch(memory: CupyMemory, job: Job, fusion: Fusion, work: Work, choice: Cho
         arguments += fusion.every // job.atom.shape.k, work.parts
     arguments += inputs
     if scales:
-        of_a, of_b = describe(scales.a)[:4], describe(scales.b, transposed=True)[:4]
+        of_a, of_b = cupy_matrices(scales.a)[:4], cupy_matrices(scales.b, transposed=True)[:4]
         arguments += *(of_b + of_a if flipped else of_a + of_b), scales.block
     last_row = _INDEX_LIMIT if design.sparse else _last_start(rows, plan.height, a_k_major, a.size)
     arguments += batch, rows, columns, k, last_row, _last_start(columns, plan.width, b_k_major, b.size)
