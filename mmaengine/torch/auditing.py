@@ -201,13 +201,6 @@ def _present_gpu(arch: str | None) -> Profile:
 
 
 @contextmanager
-def _auditing(engine: Auditor) -> Iterator[Audit]:
-    with Block(engine).open():
-        yield engine.audit
-    engine.checks.settled()
-
-
-@contextmanager
 def capture(path: PathLike, *, arch: str | None = None) -> Iterator[Audit]:
     """Find how this GPU's libraries compute each distinct operator in the block, and write that as a profile.
 
@@ -220,8 +213,10 @@ def capture(path: PathLike, *, arch: str | None = None) -> Iterator[Audit]:
         if (earlier.arch, earlier.device, earlier.libraries) != (profile.arch, profile.device, profile.libraries):
             raise FileError(f"{path} is a profile of {earlier.device} with {earlier.libraries}. Name another file.")
         profile = earlier
-    with _auditing(Auditor(profile, _LINES, None, 0)) as found:
-        yield found
+    engine = Auditor(profile, _LINES, None, 0)
+    with Block(engine).open():  # as in `emulate`, since a mode can change which products an operator comes down to
+        yield (found := engine.audit)
+    engine.checks.settled()
     profile.save(file)
     unknown = [key for key, kernel in profile.kernels.items() if kernel is None]
     if inexact := dict.fromkeys([*found.wrong, *found.unexplained, *unknown]):
@@ -250,5 +245,6 @@ def audit(
         engine = Auditor(known, None, None, seed)
     else:
         engine = Auditor(known, whole_number(lines, "lines"), Budget(), seed)
-    with _auditing(engine) as found:
-        yield found
+    with Block(engine).watch():
+        yield engine.audit
+    engine.checks.settled()

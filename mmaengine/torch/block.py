@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary, finalize
 import torch
 from torch.utils._python_dispatch import _push_mode
 
-from .dispatch import Emulation, current_emulation
+from .dispatch import Emulation, current_emulation, watchers
 from .engine import Engine
 from .process import process_hooks
 from .report import NotEmulatedWarning
@@ -33,6 +33,23 @@ class Block:
         finally:
             mode.is_open = False
             self.mark_results()
+
+    @contextmanager
+    def watch(self) -> Iterator[None]:
+        """Like `open`, but for products alone, on every thread. Other operators then cost no Python at all.
+
+        It would lie beneath any mode that is already open, and miss what that does, so there it is a mode too.
+        """
+        mode = Emulation(self.engine, self.results)
+        with ExitStack() as stack:
+            watchers.append(mode)
+            stack.callback(watchers.remove, mode)
+            if watchers[0] is mode and not torch._C._len_torch_dispatch_stack():
+                stack.enter_context(process_hooks(self.engine))
+            else:
+                stack.close()
+                stack.enter_context(self.open())
+            yield
 
     def mark_results(self) -> None:
         for node in self.results.take_nodes():

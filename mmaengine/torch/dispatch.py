@@ -30,6 +30,7 @@ class _Running(threading.local):
 
 
 running = _Running()
+watchers: list["Emulation"] = []  # at most one, which is on no stack, and takes the products that no mode does
 
 
 class Emulation(TorchDispatchMode):  # type: ignore[misc]
@@ -187,7 +188,7 @@ def current_emulation() -> Emulation | None:
 
 def attend(*args: Any, **kwargs: Any) -> Tensor:
     """What is not covered goes PyTorch's way, and is reported as the operators that it turns into."""
-    if (mode := current_emulation()) and not running.is_passed_over:
+    if (mode := current_emulation() or next(iter(watchers), None)) and not running.is_passed_over:
         try:
             real = partial(_unseen, ATTENTION._op_dk, COMPOSITE, *args, **kwargs)
             return mode.engine.run("attention", lambda engine: attention(engine, *args, **kwargs), real)

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import torch
 
-from .dispatch import WHOLE, current_emulation, passing_over, running
+from .dispatch import ATTENTION, WHOLE, attend, current_emulation, passing_over, running, watchers
 from .engine import Engine
 from .operators import multiplying_operators
 
@@ -31,6 +31,8 @@ class Kernels:
         for operator, kernel in WHOLE.items():
             for key in (_KEYS.AutogradCPU, _KEYS.AutogradCUDA, _KEYS.AutogradXPU):
                 self._library.impl(operator.name(), key, partial(self._call, kernel), False)
+        # Inference mode skips autograd's keys.
+        self._library.impl(ATTENTION.name(), _KEYS.BackendSelect, partial(self._call, attend), False)
         for name, operator in multiplying_operators().items():
             self._library.impl(name, _KEYS.BackendSelect, partial(self._call, self._before_kernel, operator), True)
 
@@ -54,6 +56,10 @@ class Kernels:
         if not running.is_passed_over and not keys.has(_KEYS.Meta):
             if mode := current_emulation():
                 return mode.run(operator, args, kwargs)
-            for engine in filter(None, list(self._engines)):
-                engine.note_gap(operator.overloadpacket.__name__, "its thread was not started within the block")
+            watcher = next(iter(watchers), None)
+            for engine in list(self._engines):
+                if engine and not (watcher and engine is watcher.engine):
+                    engine.note_gap(operator.overloadpacket.__name__, "its thread was not started within the block")
+            if watcher:
+                return watcher.run(operator, args, kwargs)
         return passing_over(operator.redispatch, keys & _LATER_KEYS, *args, **kwargs)

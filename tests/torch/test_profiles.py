@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -150,6 +151,40 @@ def test_plain_multiply_adds_are_captured_from_a_result_alone(tmp_path):
         torch.addbmm(ones[0], ones, ones)
     assert checked
     assert [origin for *_, origin in report.kernels] == ["captured"]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_an_audit_reaches_each_sort_of_operator(monkeypatch, mode):
+    monkeypatch.setattr(auditing.Auditor, "kernel_for", lambda *_: None)
+    x, weight = rand(1, 2, 9, 16), rand(4, 2, 3, 3)
+
+    def model():
+        return functional.scaled_dot_product_attention(x, x, x), functional.conv2d(x, weight), x @ x.mT
+
+    with mode(), audit(arch="H100") as found:
+        results = model()
+    assert all(map(torch.equal, results, model()))
+    assert found.outputs == found.checked.total() + 9 * 9 == sum(result.numel() for result in results)
+    assert not found.emulation.gaps()
+
+
+def test_an_audit_follows_gradients_and_other_threads(card):
+    x, weight = rand(8, 256).requires_grad_(), rand(12, 256)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with audit(arch="H100") as found:
+            pool.submit(functional.linear, x, weight).result().sum().backward()
+    assert found
+    assert found.outputs == 8 * 12 + x.grad.numel()
+
+
+def test_an_audit_sees_what_an_outer_block_computes_and_leaves_an_inner_one_alone():
+    x = rand(8, 256)
+    with emulate("MI300X"), audit(arch="MI300X") as outer, audit(arch="MI300X") as inner:
+        expected = x @ x.T
+    with audit(arch="H100") as beside, emulate("MI300X"):
+        assert torch.equal(x @ x.T, expected)
+    assert (inner.outputs, outer.outputs, beside.outputs) == (64, 0, 0)
 
 
 def test_an_audit_of_nothing_is_no_pass():
