@@ -39,7 +39,7 @@ def test_every_layout_puts_each_code_where_held_by_says_and_round_trips(tmp_path
         (operand.layout, operand.format.bits): (atom, role)
         for atom in atoms + catalog.check_specs(tmp_path)
         for role, operand in atom.operands.items()
-        if isinstance(operand.layout, Layout)
+        if isinstance(operand.layout, Layout) and role != "index"  # test_sparsity.py has its own encoding
     }
     rng = np.random.default_rng(0)
     for atom, role in cases.values():
