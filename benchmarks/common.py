@@ -59,10 +59,10 @@ def mmasim_rate(arch: str, name: str, sizes: tuple[int, ...], device: str = "cpu
     """Its best GMAC/s over square results of these sizes. Its rate does not grow with K."""
     import torch
 
-    operation = mmasim_operation(arch, name)
+    operation, longest = mmasim_operation(arch, name), 256 if device == "cpu" else 64
 
     def rate(size: int) -> float:
-        k = operation.k if "block" in name else min(size, 256)  # with scales it takes only one instruction's K
+        k = operation.k if "block" in name else min(size, longest)  # with scales it takes only one instruction's K
         a, b = torch.randn(2, size, k // getattr(operation, "packing", 1), device=device)
         c = torch.zeros(size, size, dtype=operation.c_type, device=device)
         arguments = [a.to(operation.a_type), b.T.contiguous().to(operation.b_type), c]
