@@ -76,7 +76,7 @@ def test_every_plan(name, monkeypatch):
     assert_every_choice_matches(name, None, monkeypatch)
 
 
-@pytest.mark.parametrize(("name", "every"), [(FP8, 128), (BF16, 48), (SPARSE[0], 64)])
+@pytest.mark.parametrize(("name", "every"), [(FP8, 128), (FP8, 32), (BF16, 48), (BF16, 80), (SPARSE[0], 64)])
 def test_every_plan_for_parts_of_k(name, every, monkeypatch):
     assert_every_choice_matches(name, every, monkeypatch)
 

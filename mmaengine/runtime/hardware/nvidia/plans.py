@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ....isa import Atom
-from ....support import ceil_div
+from ....support import ceil_div, round_up
 from .design import BLOCK_ROWS, LINE_BYTES, Design, Plan, Variant
 
 PLANS = (
@@ -86,8 +86,10 @@ def choices(work: Work) -> Iterator[Choice]:
             continue
         for plan in _PROMOTING_PLANS:
             stages, rest = divmod(every * _size(atom), plan.depth * LINE_BYTES)
-            if not rest and (stages == 1 or plan.height * plan.width <= 128 * 128):
-                yield Choice(plan, flipped, "stage" if stages == 1 else "several")
+            if (stages, rest) == (1, 0):
+                yield Choice(plan, flipped, "stage")
+            elif plan.height * plan.width <= 128 * 128 and not (rest and (work.scaled or atom.sparse_group)):
+                yield Choice(plan, flipped, "several")
         if not work.scaled and work.parts * work.batch * work.m * work.n <= _MOST_IN_PARTS:
             for plan in plans:
                 if not (atom.sparse_group and every * _size(atom) % (plan.depth * LINE_BYTES)):
@@ -127,7 +129,9 @@ def cycles(work: Work, choice: Choice, processors: int) -> float:
     if flipped and plan.width < n <= 256:  # tiles that share the large operand are then far apart, and L2 serves each
         stage *= 1.4
     if every and parts != "apart":
-        stage += 100 if parts == "stage" else 250 * design.stage_k / every
+        loaded = round_up(every, design.stage_k)  # each part starts a stage
+        stage += 100 if parts == "stage" else 250 * design.stage_k / loaded
+        k = k * loaded // every
     storing = plan.height * plan.width / (1.5 if flipped else 5)
     return other_kernels + ceil_div(tiles, processors) * (k / design.stage_k * stage + storing)
 
