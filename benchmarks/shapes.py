@@ -36,7 +36,8 @@ def thin_rows(large: Any, square: Any) -> Iterator[Row]:
 
 
 def sparse_rows(large: Any, square: Any) -> Iterator[Row]:
-    for shape, a, b in (("1024^3", square, square), ("4096x1x4096", large, large[:, :1].copy())):
+    thin = [(f"4096x{n}x4096", large, large[:, :n].copy()) for n in (1, 8)]
+    for shape, a, b in (("1024^3", square, square), *thin):
         is_kept = np.random.default_rng(0).permuted(np.tile([True, False], (a.size // 4, 2)), axis=1)
         kept, index = compress(np.where(is_kept.reshape(a.shape), a, a.dtype.type(0)))
         ours = rate(kept, b, index=index, atom="SM80_16x8x32_F32BF16BF16F32_SPARSE", arch="H100")

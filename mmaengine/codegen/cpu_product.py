@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arithmetic import Arithmetic, Lanes, Term
 from ..arithmetic.lanes import CHAIN, CHECK_EVERY, ranges_fit
+from ..isa.sparsity import legal_places
 from ..numerics import Format, Values
 from ..support import round_up
 from .cpu_chains import ChainedLanes, ChainedTerms
@@ -267,9 +268,11 @@ class BlockProduct:
         group, picked = self.sparse_group, []
         terms = [self._terms.a_term(first + at) for at in range(2 * len(index))]
         for at, places in enumerate(index):
-            term, *others = terms[at // (group // 2) * group :][:group]
-            for place, other in enumerate(others, 1):
-                is_wanted = places == place
+            own = terms[at // (group // 2) * group :]
+            lowest, *others = np.unique(legal_places(group)[:, at % (group // 2)]).tolist()
+            term = own[lowest]
+            for place in others:
+                is_wanted, other = places == place, own[place]
                 term = Term(*(np.where(is_wanted, new, old) for new, old in zip(other, term, strict=True)))
             picked.append(term)
         return picked

@@ -106,6 +106,7 @@ def test_each_row_of_a_sparse_a_picks_its_own_rows_of_b(name, arch, vector_bytes
     assert_in_either_order(samples.sample(atom, 2, "normal", shape=(22, 61, 296)))
     assert_in_either_order(samples.sample(atom, 60, shape=(18, 31, 40)))
     assert_in_either_order(samples.sample(atom, 60, shape=(18, 2, 40)))
+    assert_in_either_order(samples.sample(atom, 2, "normal", shape=(70, 6, 136)))
 
 
 @pytest.mark.parametrize("types", ["64_S32S8S8S32", "64_S32U8S8S32", "128_S32S4S4S32"])

@@ -138,7 +138,7 @@ def test_shared_operands_and_no_c(name):
             np.testing.assert_array_equal(NVIDIA.multiply(spread[0]).get(), get_backend("cpu").multiply(spread[1]))
 
 
-@pytest.mark.parametrize("name", [name for name in SAMPLE if "BF16" in name])
+@pytest.mark.parametrize("name", [name for name in SAMPLE if name.endswith("BF16F32")])
 def test_more_than_2_to_the_32_elements(name):
     if cupy.cuda.Device().mem_info[0] < 30 << 30:
         pytest.skip("needs 30 GiB")

@@ -27,8 +27,8 @@ _COST_OF_A_LANE = {8: 1.4, 16: 1.1, 32: 1.0, 64: 0.95}
 def is_better_transposed(atom: Atom, m: int, n: int) -> bool:
     """Whether D has too few columns to fill the lanes, and the model cannot tell A from B."""
     is_tall = n <= _THIN_ROWS and m >= 8 * n
-    if group := atom.sparse_group:  # each lane would then pick its own terms, which costs as much as a step
-        is_tall &= n <= 2 and atom.arithmetic.period % (group // 2) == 0
+    if group := atom.sparse_group:  # each lane then picks its own terms, from whole groups
+        is_tall &= atom.arithmetic.period % (group // 2) == 0
     return is_tall and not atom.arithmetic.traits.nan_by_side
 
 
