@@ -66,7 +66,7 @@ def test_each_kind_of_kernel_compiles(name, arch, nvrtc_version):
 def test_every_binding_compiles(arch, nvrtc_version):
     if arch == "sm70" and nvrtc_version >= (13, 0):
         pytest.skip("CUDA 13 dropped sm_70")
-    atoms = [atom for atom in issuable(arch) if nvrtc_version >= (13, 1) or not atom.name.endswith("_MX16")]
+    atoms = [atom for atom in issuable(arch) if nvrtc_version >= (13, 1) or "_MX16" not in atom.name]
     for atom in atoms if EVERYTHING else atoms[::40]:
         is_wide = atom.shape.n > 32  # its mma kernel differs from a narrow one's only in taking a second to compile
         compile_for(atom, NVIDIA.emit(atom, "registers" if is_wide else "mma"))
