@@ -120,6 +120,15 @@ def test_bad_arguments_get_pytorchs_own_error(call):
     assert str(emulated.value)[:12] == str(usual.value)[:12]
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_nan_is_cudas_after_the_bias_too(dtype, device):
+    x, weight, bias = (torch.ones(shape, dtype=dtype, device=device) for shape in [(2, 3, 37), (5, 3, 1), (5,)])
+    with emulate("A100"):
+        result = functional.conv1d(x * torch.nan, weight, bias.requires_grad_())
+    assert result.view(torch.int16).unique().tolist() == [0x7FFF]
+
+
 def test_an_empty_batch_and_an_inner_block():
     x, w = subnormal(1, 8, 2), torch.ones(8, 8, 1).half()
     with emulate("H100") as outer, emulate("MI250", strict=True):

@@ -14,6 +14,8 @@ from ...isa import Atom
 from ...runtime import Schedule
 from ..boxes import Box
 from ..cuda_operators import as_on_the_gpu
+from ..cuda_operators.pointwise import add
+from ..cuda_operators.values import TYPES
 from ..engine import Engine, NotCoveredError
 from ..product import type_name
 from ..profile import Kernel
@@ -139,7 +141,7 @@ def convolution(engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, *option
 
     def whole_transposed(box: Box | None) -> Tensor:
         result = transposed(_by_default_order(engine, "convolution", False), x, weight, geometry, shape[2:])
-        return _with_bias(_laid_out(result, x, weight), bias)
+        return _with_bias(engine, _laid_out(result, x, weight), bias)
 
     if is_transposed:
         if min(shape[2:]) < 1 or any(more >= max(steps) for more, *steps in zip(extra, stride, dilation, strict=False)):
@@ -151,13 +153,18 @@ def convolution(engine: Engine, x: Tensor, weight: Tensor, bias: Tensor, *option
         image, over = band_of(x[box[0]], weight.shape[2], geometry, box[2]) if box else (x, geometry)
         if plan.order.starts_from_bias and bias is not None:
             return _correlate(engine, "convolution", plan, image, weight, over, bias.reshape(groups, 1, -1))
-        return _with_bias(_correlate(engine, "convolution", plan, image, weight, over), bias)
+        return _with_bias(engine, _correlate(engine, "convolution", plan, image, weight, over), bias)
 
     return engine.compute(plan.key, multiply_adds, (1, shape[1], 1), forward)
 
 
-def _with_bias(result: Tensor, bias: Tensor) -> Tensor:
-    return result if bias is None else result.add_(bias.reshape(-1, *[1] * (result.dim() - 2)))
+def _with_bias(engine: Engine, result: Tensor, bias: Tensor) -> Tensor:
+    if bias is None:
+        return result
+    bias = bias.reshape(-1, *[1] * (result.dim() - 2))
+    if result.is_cpu and result.dtype in TYPES and engine.arch.vendor == "nvidia":  # for CUDA's NaN
+        return result.copy_(add(result.dtype, result, bias.detach()))
+    return result.add_(bias)
 
 
 def convolution_backward(engine: Engine, gradient: Tensor, x: Tensor, weight: Tensor, *options: Any) -> Any:
