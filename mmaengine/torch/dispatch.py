@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -147,8 +147,10 @@ def _product(engine: Engine, operator: Any, name: str, args: Any, kwargs: dict[s
 
 def _multiply_adds(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int | None:
     """By PyTorch's own count, where it has one."""
-    count = flop_registry.get(operator.overloadpacket)
-    return count(*args, **kwargs, out_val=result) // 2 if count else None
+    if count := flop_registry.get(operator.overloadpacket):
+        with suppress(AssertionError):  # its formulas refuse some valid calls, such as gradients of grouped heads
+            return count(*args, **kwargs, out_val=result) // 2
+    return None
 
 
 def _tensors(args: Any) -> list[Tensor]:

@@ -15,6 +15,8 @@ from mmaengine import MMAEngineError, gemm, quantize
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional
 
+from torch.utils.flop_counter import flop_registry  # noqa: E402
+
 from mmaengine.torch import audit, auditing, budget, capture, checks, compare, emulate  # noqa: E402
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
@@ -185,6 +187,20 @@ def test_an_audit_sees_what_an_outer_block_computes_and_leaves_an_inner_one_alon
     with audit(arch="H100") as beside, emulate("MI300X"):
         assert torch.equal(x @ x.T, expected)
     assert (inner.outputs, outer.outputs, beside.outputs) == (64, 0, 0)
+
+
+def test_a_gap_that_pytorch_cannot_count_is_still_reported(monkeypatch):
+    def refusing(*args, **kwargs):
+        raise AssertionError("batch/heads/dimension mismatch among tensors")
+
+    backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+    monkeypatch.setitem(flop_registry, backward, refusing)
+    x = rand(1, 2, 9, 16).requires_grad_()
+    with audit(arch="H100") as found:
+        functional.scaled_dot_product_attention(x, x, x).sum().backward()
+    assert x.grad is not None
+    assert [name for name, _ in found.emulation.not_covered] == [backward.__name__]
+    assert found.emulation.uncounted_calls == 1
 
 
 def test_an_audit_of_nothing_is_no_pass():
