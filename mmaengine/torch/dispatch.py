@@ -185,7 +185,7 @@ def is_tracing() -> bool:
 
 
 def current_emulation() -> Emulation | None:
-    return next(reversed(emulations()), running.mode)
+    return next(reversed(emulations()), running.mode) if torch._C._len_torch_dispatch_stack() else running.mode
 
 
 def attend(*args: Any, **kwargs: Any) -> Tensor:
@@ -193,7 +193,8 @@ def attend(*args: Any, **kwargs: Any) -> Tensor:
     if (mode := current_emulation() or next(iter(watchers), None)) and not running.is_passed_over:
         try:
             real = partial(_unseen, ATTENTION._op_dk, COMPOSITE, *args, **kwargs)
-            return mode.engine.run("attention", lambda engine: attention(engine, *args, **kwargs), real)
+            way = partial(mode.engine.run, "attention", lambda engine: attention(engine, *args, **kwargs), real)
+            return mode.engine.watch(ATTENTION, args, kwargs, real, way)
         except NotCoveredError:
             pass
     return ATTENTION._op_dk(COMPOSITE, *args, **kwargs)

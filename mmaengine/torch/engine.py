@@ -17,7 +17,7 @@ from ..isa import SCALE_OF, Atom
 from ..runtime import PLAIN, Schedule
 from ..spec import catalog
 from .boxes import Box
-from .product import Product
+from .product import Product, reduces_widely
 from .profile import Kernel, Profile, schedule_of
 from .report import Origin, Report, Tensor
 
@@ -122,6 +122,12 @@ class Engine:
         """One call of an operator that multiplies. `compute` emulates it on an engine, and `real` runs it as usual."""
         return compute(self)
 
+    def watch(
+        self, operator: Any, args: Any, kwargs: Any, real: Callable[[], Result], way: Callable[[], Result]
+    ) -> Result:
+        """A call as it reaches the dispatcher. `way` leads to `run`, and an audit may know a shorter one."""
+        return way()
+
     def kernel_for(self, key: str, find: Callable[[], Kernel | None]) -> Kernel | None:
         """The profile's. In a capture, `find` asks the real GPU for it."""
         if self.profile is None:
@@ -150,7 +156,7 @@ class Engine:
         return self.apply_kernel(operator, product, self.kernel_of(operator, product))
 
     def kernel_of(self, operator: str, product: Product) -> Choice:
-        call = operator, product.signature, self._switches(product.operands["a"].dtype)
+        call = operator, product.signature, self.switches(product.operands["a"].dtype)
         return self.planned(call, partial(self._plan, operator, product))
 
     def planned(self, call: tuple[Any, ...], plan: Callable[[], Result]) -> Result:
@@ -161,11 +167,15 @@ class Engine:
             found = self._plans[key] = plan()
         return found
 
-    def _switches(self, dtype: Any) -> Any:
-        """All of the process's settings that `usual_kernel` reads for such factors."""
+    def switches(self, dtype: Any) -> Any:
+        """All of the process's settings that the kernel for such factors depends on."""
         if dtype is torch.float16:
-            return _allows_f16_accumulation(), self.arch.name == "gfx90a" and _rocblas_uses_bf16()
-        return dtype is torch.float32 and self.allows_tf32()
+            return (
+                reduces_widely(dtype),
+                _allows_f16_accumulation(),
+                self.arch.name == "gfx90a" and _rocblas_uses_bf16(),
+            )
+        return self.allows_tf32() if dtype is torch.float32 else reduces_widely(dtype)
 
     def _plan(self, operator: str, product: Product) -> Choice:
         atom, schedule, is_measured = self.usual_kernel(operator, product)

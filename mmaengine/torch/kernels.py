@@ -53,13 +53,15 @@ class Kernels:
 
     def _before_kernel(self, operator: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A product that no mode took: it is inside another operator, or on a thread without one."""
-        if not running.is_passed_over and not keys.has(_KEYS.Meta):
-            if mode := current_emulation():
-                return mode.run(operator, args, kwargs)
-            watcher = next(iter(watchers), None)
-            for engine in list(self._engines):
-                if engine and not (watcher and engine is watcher.engine):
-                    engine.note_gap(operator.overloadpacket.__name__, "its thread was not started within the block")
-            if watcher:
-                return watcher.run(operator, args, kwargs)
-        return passing_over(operator.redispatch, keys & _LATER_KEYS, *args, **kwargs)
+        real = partial(passing_over, operator.redispatch, keys & _LATER_KEYS, *args, **kwargs)
+        if running.is_passed_over or keys.has(_KEYS.Meta):
+            return real()
+        if mode := current_emulation():
+            return mode.run(operator, args, kwargs)
+        watcher = next(iter(watchers), None)
+        for engine in list(self._engines):
+            if engine and not (watcher and engine is watcher.engine):
+                engine.note_gap(operator.overloadpacket.__name__, "its thread was not started within the block")
+        if watcher is None:
+            return real()
+        return watcher.engine.watch(operator, args, kwargs, real, partial(watcher.run, operator, args, kwargs))

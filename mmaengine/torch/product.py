@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..api import block_length
-from ..isa import ROLES
 from ..spec import catalog
 from .report import Tensor
 
@@ -35,39 +33,23 @@ class Product(NamedTuple):
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        """All but the values: what `key` and the choice of an atom depend on."""
+        """All but the values and PyTorch's switches: what `key` and the choice of an atom depend on."""
         operands = [(role, x.dtype, x.shape, x.stride()) for role, x in self.operands.items()]
-        options = self.options.get("type"), self.options.get("beta"), self.fast_accumulation, self._reduces_widely()
+        options = self.options.get("type"), self.options.get("beta"), self.fast_accumulation
         return self.operands["a"].device, self.out_dtype, options, *operands
-
-    def _reduces_widely(self) -> bool:
-        switch = _REDUCTION_SWITCHES.get(self.operands["a"].dtype)
-        return bool(switch and not getattr(torch.backends.cuda.matmul, switch))
 
     def key(self, operator: str, type: str) -> str:
         """All that a library chooses its kernel by. `type` is what it takes the factors as."""
         words = [f"{role}={describe(x)}" for role, x in self.operands.items()]
         words += [f"{name}={x:g}" for name, x in self.options.items() if name == "beta" and x != 1]
-        words += ["wide-reduction"] if self._reduces_widely() else []
+        words += ["wide-reduction"] if reduces_widely(self.operands["a"].dtype) else []
         words += [] if self.fast_accumulation else ["promoted"]
         return " ".join([operator, type, *words, f"d={type_name(self.out_dtype)}"])
 
-    def sample(self, entry: int, rows: Tensor, columns: Tensor) -> "Product":
-        """Those outputs of one matrix, from copies of its operands."""
-        a, b = self.operands["a"], self.operands["b"]
-        picks, operands = {"m": (rows, a.shape[-2]), "n": (columns, b.shape[-1])}, {}
-        for role, x in self.operands.items():
-            if x.dim() != 2:
-                x = x[entry % len(x)] if x.dim() > 2 else x.reshape(1, -1)
-            codes = x.view(torch.uint8) if x.itemsize == 1 else x  # not every build can index fp8
-            for at, axis in enumerate(ROLES[role].axes):
-                if axis != "k":
-                    lines, extent = picks[axis]
-                    if x.shape[at] != extent:
-                        lines = lines // block_length(extent, x.shape[at], role, axis)
-                    codes = codes.T[lines].T if at else codes[lines]  # on a GPU, four times as fast as index_select
-            operands[role] = codes.view(x.dtype) if x.itemsize == 1 else codes
-        return Product(operands, self.out_dtype, self.options, self.fast_accumulation)
+
+def reduces_widely(dtype: Any) -> bool:
+    switch = _REDUCTION_SWITCHES.get(dtype)
+    return bool(switch and not getattr(torch.backends.cuda.matmul, switch))
 
 
 @cache

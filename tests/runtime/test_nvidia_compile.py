@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from importlib import import_module
 from itertools import product
 
 import pytest
@@ -122,6 +123,11 @@ def test_thin_and_deep_products_spread_over_the_chip():
 @pytest.mark.parametrize(("size", "aligned"), [(1, True), (4, False)])
 def test_the_packing_of_indices_compiles(size, aligned, nvrtc_version):
     compile_for(catalog.get_atom(SPARSE_WGMMA, "sm90"), indices.indices_source(size, aligned))
+
+
+def test_the_audits_sampling_compiles(nvrtc_version):
+    pytest.importorskip("torch")
+    compile_for(catalog.get_atom(BF16, "sm80"), import_module("mmaengine.torch.sampling").kernel_source(6))
 
 
 @pytest.mark.parametrize("arch", ARCHS)

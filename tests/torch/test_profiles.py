@@ -4,20 +4,25 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from mmaengine import MMAEngineError, gemm, quantize
+from mmaengine import MMAEngineError, Schedule, gemm, quantize
 
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional
 
 from torch.utils.flop_counter import flop_registry  # noqa: E402
 
-from mmaengine.torch import audit, auditing, budget, capture, checks, compare, emulate  # noqa: E402
+from mmaengine.torch import audit, auditing, budget, capture, checks, compare, emulate, sampling  # noqa: E402
+from mmaengine.torch.engine import Engine  # noqa: E402
+from mmaengine.torch.product import Product  # noqa: E402
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -27,10 +32,23 @@ def rand(*shape, dtype=torch.bfloat16):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
 
 
+@contextmanager
+def kernel_replaced(name, device, kernel):
+    with torch.library._scoped_library("aten", "IMPL") as library, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Warning only once")
+        library.impl(name, kernel, device.upper())
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=on_gpu)])
+def device(request):
+    return request.param
+
+
 @pytest.fixture
-def card(monkeypatch):
+def card():
     """Its `mm` keeps two parts of K in bf16. Each function in the list that this gives then alters a result."""
-    faults, plain = [], torch.ops.aten.mm
+    faults = []
 
     def mm(a, b):
         d = gemm(a, b, arch="H100", split_k=2, part_type="bf16", out_type="bf16")
@@ -38,9 +56,8 @@ def card(monkeypatch):
             fault(d)
         return d
 
-    mm.__dict__.update({name: getattr(plain, name) for name in plain.overloads()}, overloads=plain.overloads)
-    monkeypatch.setattr(torch.ops.aten, "mm", mm)
-    return faults
+    with kernel_replaced("mm", "cpu", mm):
+        yield faults
 
 
 def test_a_captured_kernel_gives_the_cards_bits_anywhere(card, tmp_path):
@@ -76,7 +93,7 @@ def test_audit_names_the_operator_with_a_flipped_bit(card):
 
 @pytest.mark.parametrize("every_output", [False, True])
 def test_a_sample_reaches_every_output_and_judges_the_operands_as_they_were(card, monkeypatch, every_output):
-    monkeypatch.setattr(checks, "_MOST_WAITING", 1 << 19)
+    monkeypatch.setattr(checks, "_BATCH", 7)
     monkeypatch.setattr(checks, "_MOST_UNREAD", 3)
     x, weight = rand(5, 256), rand(7, 256)
     with audit(arch="H100", lines=2, every_output=every_output, seed=0) as found:
@@ -93,11 +110,12 @@ def audited(monkeypatch, call, fault, runs):
     with emulate("H100"):
         result = call()
     fault(result)
-    run = auditing.Auditor.run
+    run, watch = auditing.Auditor.run, auditing.Auditor.watch
     monkeypatch.setattr(budget, "_SAMPLE", 1 << 12)
     monkeypatch.setattr(
         auditing.Auditor, "run", lambda self, name, compute, real: run(self, name, compute, result.clone)
     )
+    monkeypatch.setattr(auditing.Auditor, "watch", lambda *given: watch(*given[:4], result.clone, given[5]))
     monkeypatch.setattr(auditing.Auditor, "kernel_for", lambda *_: None)
     with audit(arch="H100", lines=3, seed=0) as found:
         for _ in range(runs):
@@ -117,6 +135,10 @@ AUDITED = {
     "scaled": lambda: torch._scaled_mm(
         fp8(16, 32), fp8(16, 32).T, rand(16, 1).float(), rand(1, 16).float(), rand(16), out_dtype=torch.bfloat16
     ),
+    "scaled whole": lambda: torch._scaled_mm(
+        fp8(16, 32), fp8(16, 32).T, torch.tensor(0.7), torch.tensor(1.3), out_dtype=torch.float32
+    ),
+    "strided": lambda: torch.bmm(rand(3, 40, 14).mT[:, ::2], rand(1, 40, 9).expand(3, -1, -1)),
     "convolution": lambda: functional.conv2d(rand(2, 8, 11, 9), rand(6, 8, 3, 2), rand(6), (2, 1), (3, 1), (2, 1)),
     "causal": lambda: functional.scaled_dot_product_attention(
         rand(2, 4, 140, 8), rand(2, 2, 140, 8), rand(2, 2, 140, 8) + 1, is_causal=True, enable_gqa=True
@@ -135,6 +157,59 @@ def test_samples_pass_a_sound_operator_and_find_one_bad_output(monkeypatch, name
     assert sound.checked.total() < sound.outputs or name == "transposed"
     faulty = audited(monkeypatch, AUDITED[name], lambda d: d.view(torch.int16)[(-1,) * d.dim()].bitwise_xor_(1), 120)
     assert faulty.unexplained
+
+
+def test_a_repeated_call_is_sampled_from_its_own_arguments(card, monkeypatch):
+    """The first call cannot show which argument is which, and queues are closed at every new shape."""
+    monkeypatch.setattr(checks, "_MOST_BYTES", 0)
+    x, y = rand(256, 256), rand(257, 256)[1:]
+    with audit(arch="H100", lines=4) as found:
+        for a, b in [(x, x), (x, y), (y, x), (x[:9], y), (y, y), (x, y), (x[:9], x)]:
+            a @ b
+    assert found
+    assert found.checked.total() == 7 * 16
+
+
+def test_a_repeated_call_follows_its_scalars_and_the_switches(monkeypatch):
+    monkeypatch.setattr(auditing.Auditor, "kernel_for", lambda *_: None)
+    a, b, c = rand(8, 16, dtype=torch.float32), rand(16, 9, dtype=torch.float32), torch.zeros(9)
+
+    def addmm(c, a, b, beta=1, alpha=1):
+        type = "tf32" if allows_tf32 else "f32"
+        schedule = Schedule.named("cublas_tf32" if type == "tf32" else "cublas")
+        return gemm(a, b, c, arch="H100", type=type, schedule=schedule, alpha=alpha, beta=beta, out_type="f32")
+
+    with kernel_replaced("addmm", "cpu", addmm), audit(arch="H100") as found:
+        for allows_tf32, alpha in product([True, False], [0.0, -0.0, 2.0, 2.0]):
+            monkeypatch.setattr(Engine, "allows_tf32", lambda self, answer=allows_tf32: answer)
+            torch.addmm(c, a, b, alpha=alpha, beta=-1)
+    assert found
+    assert found.checked.total() == 8 * 8 * 9
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_samples_hold_the_lines_of_every_operand(device, seed):
+    """Each element is its own place, so a sample shows where it came from."""
+    rng = np.random.default_rng(seed)
+    batch, m, n, k = (int(rng.choice(each)) for each in ([1, 3], [1, 5, 40], [1, 7, 300], [1, 9, 2100]))
+    rows, columns = torch.arange(m, device=device)[:, None], torch.arange(n, device=device)
+    entries, ks = torch.arange(batch, device=device)[:, None, None], torch.arange(k, device=device)
+    operands = {
+        "a": ((entries * m + rows) * k + ks).int().mT.contiguous().mT,
+        "b": columns * k + ks[:, None],
+        "bias": columns.short(),
+        "scale_a": rows[::4].to(torch.uint8) // 4,
+    }
+    result = (entries * m + rows) * n + columns
+    sampler = sampling.Sampler(Product(operands, result.dtype, {}), result, 4, 5, rng)
+    for _ in range(2):
+        assert [sampler.take([*operands.values(), result]) for _ in range(5)] == [False] * 4 + [True]
+        samples, places = sampler.waiting()
+        lines, columns = places[:, :, :1] // n, places[:, :1] % n
+        assert places.shape == (5, min(m, 4), min(n, 4))
+        assert torch.equal(places, lines * n + columns)
+        expected = {"a": lines * k + ks, "b": columns * k + ks[:, None], "bias": columns, "scale_a": lines % m // 4}
+        assert all((samples.operands[role] == x).all() for role, x in expected.items())
 
 
 def test_a_budget_keeps_to_its_share_of_long_work():
@@ -210,20 +285,21 @@ def test_an_audit_of_nothing_is_no_pass():
 
 
 @on_gpu
-def test_audit_on_a_real_gpu(monkeypatch):
-    x, weight, run = rand(8, 4096).cuda(), rand(12, 4096).cuda(), auditing.Auditor.run
+@pytest.mark.parametrize("on_own_stream", [False, True])
+def test_audit_on_a_real_gpu(on_own_stream):
+    def mm(a, b):
+        return torch.mm(a, b, out=a.new_empty(8, 12)).view(torch.int16).bitwise_xor_(flips).view(a.dtype)
 
-    def flipping(self, operator, compute, real):
-        return run(self, operator, compute, lambda: real().view(torch.int16).bitwise_xor_(flips).view(x.dtype))
-
-    flips = torch.zeros(8, 12, dtype=torch.int16, device="cuda")
-    monkeypatch.setattr(auditing.Auditor, "run", flipping)
-    with audit() as found:
-        functional.linear(x, weight)
-        assert found
-        flips[3, 5] = 1
-        functional.linear(x, weight)
-    assert list(found.wrong.values()) == [1]
+    with torch.cuda.stream(torch.cuda.Stream() if on_own_stream else None):
+        x, weight = rand(8, 4096).cuda(), rand(12, 4096).cuda()
+        flips = torch.zeros(8, 12, dtype=torch.int16, device="cuda")
+        with kernel_replaced("mm", "cuda", mm), audit() as found:
+            for _ in range(300):
+                functional.linear(x.neg_(), weight)
+            assert found
+            flips[3, 5] = 1
+            functional.linear(x, weight)
+    assert (found.checked.total(), list(found.wrong.values())) == (301 * 96, [1])
 
 
 PROFILE = """version: 1

@@ -167,7 +167,7 @@ class Kernel:
         module = cupy.cuda.Module()
         module.load(binary)
         self.function = module.get_function(name)
-        self.shared_bytes = shared_bytes
+        self.ordinal, self.shared_bytes = gpu.ordinal, shared_bytes
         if shared_bytes > _DEFAULT_SHARED_LIMIT:
             cupy.cuda.driver.funcSetAttribute(self.function.ptr, _MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
 
@@ -180,6 +180,24 @@ class Kernel:
 
     def launch(self, groups: int, threads: int, arguments: tuple[Any, ...]) -> None:
         self((groups,), (threads,), *arguments)
+
+
+class RecordLauncher:
+    """Launches, with the least Python, a kernel whose one argument is a record of 64-bit `words`. For one thread."""
+
+    def __init__(self, kernel: Kernel, grid: tuple[int, int], threads: int, words: Sequence[int]) -> None:
+        self.words = (ctypes.c_int64 * len(words))(*words)
+        self._kernel, self._arguments = kernel, ctypes.c_void_p(ctypes.addressof(self.words))
+        self._sizes = (*grid, 1, threads, 1, 1, kernel.shared_bytes)
+        self._cuda = import_cupy().cuda
+
+    def __call__(self, stream: int) -> None:
+        if self._cuda.runtime.getDevice() != self._kernel.ordinal:
+            with self._cuda.Device(self._kernel.ordinal):
+                return self(stream)
+        self._cuda.driver.launchKernel(
+            self._kernel.function.ptr, *self._sizes, stream, ctypes.addressof(self._arguments), 0
+        )
 
 
 def wait_for_device() -> None:
