@@ -175,8 +175,9 @@ def request_of(
     if bound and (atom is not None or all(fits_exactly(x, bound.operands[role].format) for role, x in scales.items())):
         return request
     check_matrices({name: x.codes.shape for name, x in held.items()})
-    block = spread_scales(held)
-    return Request.of(given, held, home, atom, arch, type, backend, False, schedule, block, bound is not None)
+    block, scale_b = spread_scales(held, keeps_tiles=True), held["scale_b"]
+    planned = held | {"scale_b": scale_b._replace(codes=scale_b.codes[..., :1])}  # which fits B, as tiles would not
+    return Request.of(given, planned, home, atom, arch, type, backend, False, schedule, block, bound is not None)
 
 
 def _multiply(planned: Plan, held: dict[str, Held], home: Home, schedule: Schedule) -> Any:
@@ -209,6 +210,8 @@ def _multiply_codes(planned: Plan, held: dict[str, Held], home: Home, schedule: 
         return deliver(copy_of_c(atom, held.get("c"), shape, fmt), fmt, home)
     if 0 in extents["a"] and atom.sparse_group:
         atom, held = atom.dense, {name: x for name, x in held.items() if name != "index"}
+    if "scale_b" in held and held["scale_b"].codes.shape[-1] > 1:  # it may have a column for each tile
+        extents = extents | {"scale_b": (extents["scale_b"][0], held["scale_b"].codes.shape[-1])}
     codes = {}
     for name, x in held.items():
         if 0 in extents[name]:  # with K = 0, the kernel's own arithmetic still applies, to a sum of zero

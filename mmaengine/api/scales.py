@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import ArgumentError
 from ..isa import ROLES, SCALE_OF
 from ..numerics import F64, Convert, Format
-from ..runtime import Array, Memory
+from ..runtime import SCALE_TILE, Array, Memory
 from ..support import ceil_div
 from .arrays import Held, held_values, hold
 from .conversion import recode
@@ -60,8 +60,11 @@ def _repeated(memory: Memory, codes: Array, axis: int, times: int, extent: int) 
     return memory.gather(flatten(codes), np.arange(extent) // times, 3 + axis).reshape(shape)
 
 
-def spread_scales(held: dict[str, Held]) -> int:
-    """Give `held` both scales, with one for each row of A or column of B and each block. Returns the k in a block."""
+def spread_scales(held: dict[str, Held], keeps_tiles: bool = False) -> int:
+    """Give `held` both scales, with one for each row of A or column of B and each block. Returns the k in a block.
+
+    With `keeps_tiles`, B's may be left with one for each SCALE_TILE columns, which a GPU's kernel takes as they are.
+    """
     extents = dict(zip("kn", held["b"].codes.shape[-2:], strict=True), m=held["a"].codes.shape[-2])
     counts = {}
     for role in SCALE_OF.values():
@@ -70,7 +73,8 @@ def spread_scales(held: dict[str, Held]) -> int:
         if codes.ndim < 2:  # a vector has a scale for each row of A, or each column of B
             codes = codes.reshape((-1, 1) if k_axis == -1 else (1, -1))
         length = block_length(extents[line], codes.shape[axis], role, line.upper())
-        if length > 1 or codes.shape[axis] == 1:
+        is_kept = keeps_tiles and (line, length) == ("n", SCALE_TILE) and min(codes.shape[-2:]) > 1
+        if (length > 1 or codes.shape[axis] == 1) and not is_kept:
             codes = _repeated(scale.memory, codes, axis, length, extents[line])
         held[role], counts[role] = scale._replace(codes=codes), codes.shape[k_axis]
     if len(set(counts.values()) - {1}) > 1:

@@ -59,7 +59,7 @@ class Backend(ABC):
         if schedule is PLAIN and job.atom.instruction is None:
             return self.multiply(job)
         d = run_fused(self, job, schedule)
-        return run_in_steps(self, job, schedule) if d is None else d
+        return run_in_steps(self, job.with_column_scales(self.memory), schedule) if d is None else d
 
     def run_registers(self, atom: Atom, registers: Mapping[str, Array]) -> Array:
         """Hardware only: D's registers from the operands', each a (batch, lanes, registers) array of uint32."""

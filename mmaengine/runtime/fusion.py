@@ -10,7 +10,7 @@ class Scales(NamedTuple):
     """A kernel's scales, as codes of the total's format. The part that starts at k has those of k // `block`."""
 
     a: Array  # (batch, m, blocks)
-    b: Array  # (batch, blocks, n)
+    b: Array  # (batch, blocks, n), or with a column for each SCALE_TILE of those
     block: int
     first: str  # both: total = fma(part, a * b, total); a: fma(part * a, b, total); b: fma(part * b, a, total)
 

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..isa import ALL, ROLES, SCALE_OF, Atom, first_places, kept_k
-from .memory import Array
+from .memory import Array, Memory
+
+SCALE_TILE = 128  # columns
 
 
 class Job:
@@ -102,6 +104,16 @@ class Job:
         blocks = np.arange(0, self.extents[3], block) // ROLES["scale_a"].k_per_element(self.atom)
         scales = {role: self.operands[role][(ALL,) * ROLES[role].axis("k") + (blocks,)] for role in SCALE_OF.values()}
         return self.replace(atom=replace(self.atom, scale_block=block), **scales)
+
+    @property
+    def has_tile_scales(self) -> bool:
+        """Whether `scale_b` has a column only for each SCALE_TILE of B's. Only `Backend.compute` takes such a job."""
+        return "scale_b" in self.operands and self.scale_b.shape[2] < self.b.shape[2]
+
+    def with_column_scales(self, memory: Memory) -> "Job":
+        if not self.has_tile_scales:
+            return self
+        return self.replace(scale_b=memory.gather(self.scale_b, np.arange(self.b.shape[2]) // SCALE_TILE, 2))
 
     def scales_by_k(self, factor: str) -> Array:
         """The code of the scale of each element of A or B, or None."""

@@ -1,6 +1,7 @@
 """Quantising by the libraries' recipes, and the scales that go with the results."""
 
 import tracemalloc
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -99,3 +100,14 @@ def test_a_repeated_call_follows_its_new_scales(arch):
             scales = [np.array(base ** rng.integers(-3, 4, shape), np.float32) for shape in shapes]
             first_time = gemm(a, b.T, arch=arch, scale_a=scales[0].tolist(), scale_b=scales[1].tolist())
             assert gemm(a, b.T, arch=arch, scale_a=scales[0], scale_b=scales[1]).tobytes() == first_time.tobytes()
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("options", [{}, {"split_k": 2}, {"out_type": "bf16", "scale_first": "a"}])
+def test_a_scale_for_each_tile_is_one_for_each_of_its_columns(backend, options):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 2, 3, 200)), rng.normal(size=(200, 300))
+    scales = {"scale_a": rng.normal(size=(3, 2)), "scale_b": rng.normal(size=(2, 1, 2, 3))}
+    run = partial(gemm, a, b, arch="H100", type="e4m3", backend=backend, **options)
+    spread = scales | {"scale_b": scales["scale_b"].repeat(128, -1)[..., :300]}
+    assert run(**scales).tobytes() == run(**spread).tobytes()

@@ -80,9 +80,9 @@ def designs():
         for plan, flipped, parts in plans.choices(work) if EVERYTHING else [plans.choose(work, 132)]:
             if not flipped:
                 boxed = plan.height >= 64 and plan.width >= 32
-                yield Design(
-                    work.atom, plan, Variant(c_run=0 if first else 2, boxed=boxed, parts=parts, scale_first=first)
-                )
+                variant = Variant(c_run=0 if first else 2, boxed=boxed, parts=parts, scale_first=first)
+                for shares_scale in (False, True) if first else (False,):
+                    yield Design(work.atom, plan, variant._replace(shares_scale=shares_scale))
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")

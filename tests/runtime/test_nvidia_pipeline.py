@@ -112,12 +112,17 @@ def hard_floats(*shape):
         ((20, 70, 66, 528), 128, 1, "b"),
         ((1, 5, 1024, 1024), 128, 128, "a"),
         ((2, 300, 200, 1000), 256, 1, None),
+        ((1, 2100, 1990, 400), 128, 128, "b"),
+        ((3, 70, 300, 528), 256, 128, None),
+        ((1, 5, 1000, 1024), 128, 128, None),
+        ((1, 300, 700, 400), 128, 256, "a"),
+        ((1, 900, 200, 400), 128, 200, None),
     ],
 )
 def test_block_scales(size, block, columns, first, monkeypatch):
     batch, m, n, k = size
     blocks = len(range(0, k, block))
-    scales = {"scale_a": hard_floats(batch, m, blocks), "scale_b": hard_floats(blocks, n // columns)}
+    scales = {"scale_a": hard_floats(batch, m, blocks), "scale_b": hard_floats(blocks, -(-n // columns))}
     assert_fused_and_equal(FP8, size, monkeypatch, **scales, scale_first=first, out_type="bf16" if first else None)
 
 

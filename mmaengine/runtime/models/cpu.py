@@ -51,7 +51,7 @@ class CpuBackend(Backend):
     def compute(self, job: Job, schedule: Schedule) -> Array:
         if schedule is PLAIN and job.atom.instruction is None:
             return self.multiply(job)
-        _, m, n, k = job.extents
+        job, (_, m, n, k) = job.with_column_scales(self.memory), job.extents
         may_be_native = self._tries_shortcut(job.atom.instruction or job.atom, m, n, k)
         d = None if may_be_native else run_scheduled(job, schedule)
         return run_in_steps(self, job, schedule) if d is None else d

@@ -55,6 +55,7 @@ class Variant(NamedTuple):
     parts: str | None = None
     scale_first: str | None = None  # if the parts have scales: "a", "b" or "both"
     epilogue: Epilogue | None = None
+    shares_scale: bool = False  # all the columns of a tile have the same
 
 
 class Staged(NamedTuple):
@@ -132,7 +133,7 @@ class Design:
     @property
     def extra_bytes(self) -> int:
         """Of a stage's indices and scales."""
-        scales = 4 * (self.plan.blocks * BLOCK_ROWS + self.plan.width + 4) if self.variant.scale_first else 0
+        scales = 4 * (self.plan.blocks * BLOCK_ROWS + self.plan.width) if self.variant.scale_first else 0
         return self.index_words * self.plan.blocks * WORD_BYTES + scales
 
     @property

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....codegen.device_code import with_header
 from ....codegen.fragments import fragments
@@ -17,8 +17,8 @@ from ....spec.entry import Entry
 from ....support import ceil_div, round_up
 from ...drivers.cupy import Gpu, Kernel, exact_options
 from ...drivers.cupy_memory import CupyMemory
-from ...fusion import Fusion
-from ...job import Job
+from ...fusion import Fusion, Scales
+from ...job import SCALE_TILE, Job
 from ...memory import Array
 from ..matrices import Matrices, cupy_matrices
 from .design import BLOCK_ROWS, BOX_ROWS, LINE_BYTES, Design, Variant
@@ -148,6 +148,21 @@ def _last_start(extent: int, tile: int, k_major: bool, size: int) -> int:
     return extent - tile if extent >= tile and (k_major or extent * size % VECTOR_BYTES == 0) else _INDEX_LIMIT
 
 
+class _ScaleLines(NamedTuple):
+    """Where the scales of A's rows, or of B's columns, lie. Line i has those of i >> `shift`."""
+
+    address: int
+    batch_stride: int
+    stride: int
+    block_stride: int
+    shift: int
+
+
+def _scale_lines(scales: Scales, n: int) -> list[_ScaleLines]:
+    a, b = cupy_matrices(scales.a), cupy_matrices(scales.b, transposed=True)
+    return [_ScaleLines(*a[:4], 0), _ScaleLines(*b[:4], SCALE_TILE.bit_length() - 1 if b.rows < n else 0)]
+
+
 def launch(memory: CupyMemory, job: Job, fusion: Fusion, work: Work, choice: Choice) -> Array:
     gpu, (batch, m, n, k), (plan, flipped, parts), scales = memory.gpu, job.extents, choice, fusion.scales
     if parts == "apart":
@@ -164,7 +179,10 @@ def launch(memory: CupyMemory, job: Job, fusion: Fusion, work: Work, choice: Cho
     epilogue, inputs = epilogue_of(fusion, flipped)
     first = None if scales is None else _MIRRORED[scales.first] if flipped else scales.first
     c_run = c.run(True, d_run) if c else 0
-    design = Design(job.atom, plan, Variant(a_k_major, b_k_major, c_run, d_run, boxed, flipped, parts, first, epilogue))
+    lines = _scale_lines(scales, n)[:: -1 if flipped else 1] if scales else []
+    shares_scale = bool(lines) and (lines[1].shift > 0 or lines[1].stride == 0)
+    variant = Variant(a_k_major, b_k_major, c_run, d_run, boxed, flipped, parts, first, epilogue, shares_scale)
+    design = Design(job.atom, plan, variant)
 
     rows, columns = (n, m) if flipped else (m, n)
     a_lines, b_lines = design.a.lines_to_load(rows), design.b.lines_to_load(columns)
@@ -184,10 +202,10 @@ def launch(memory: CupyMemory, job: Job, fusion: Fusion, work: Work, choice: Cho
         arguments += fusion.every // job.atom.shape.k, work.parts
     arguments += inputs
     if scales:
-        of_a, of_b = cupy_matrices(scales.a)[:4], cupy_matrices(scales.b, transposed=True)[:4]
-        arguments += *(of_b + of_a if flipped else of_a + of_b), scales.block
+        arguments += *lines[0], *lines[1], scales.block
     last_row = _INDEX_LIMIT if design.sparse else _last_start(rows, plan.height, a_k_major, a.size)
-    arguments += batch, rows, columns, k, last_row, _last_start(columns, plan.width, b_k_major, b.size)
+    last_column = _INDEX_LIMIT if shares_scale else _last_start(columns, plan.width, b_k_major, b.size)
+    arguments += batch, rows, columns, k, last_row, last_column
     arguments.append(design.a._replace(lines=a_lines).bytes + design.b._replace(lines=b_lines).bytes)
     blocks = min(plan.tiles(batch, rows, columns), gpu.processors // plan.members * plan.members)
     _kernel(gpu, design)((blocks,), (128 * (plan.consumers + 1),), *arguments)

@@ -28,6 +28,7 @@ PLANS = (
 )
 # Those from 128 x 128 down. An index comes in whole blocks of rows.
 _SPARSE_PLANS = (Plan(128, 256, 2, (2, 1), boxes=1), *(plan for plan in PLANS[3:] if plan.height >= BLOCK_ROWS))
+# Each width divides SCALE_TILE.
 _PROMOTING_PLANS = (
     Plan(256, 128, 2, (1, 2), boxes=1, band=8),
     Plan(128, 128, 2),
