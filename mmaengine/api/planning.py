@@ -51,7 +51,7 @@ class Plan(NamedTuple):
     batch: Dimensions
     extents: dict[str, tuple[int, int]]
     to_convert: tuple[str, ...]  # the operands that are not of their storage type, and any index, which needs a check
-    is_direct: bool  # whether the operands make one job as they are, whatever their values
+    is_direct: bool  # whether the operands make one job as they are, whatever their values, once any index is checked
 
 
 class Wanted(NamedTuple):
@@ -121,7 +121,7 @@ def _plan(request: Request) -> Plan:
     is_one_job = len(batch) <= 1 or all(shape[:-2] == batch for shape in shapes.values())
     is_empty = any(0 in shape for shape in shapes.values())
     has_spare_bits = any(is_under_a_byte(dtype) for _, dtype, _, _ in request.operands)  # which need a check
-    is_direct = is_one_job and not (is_empty or has_spare_bits or to_convert or request.is_by_value)
+    is_direct = is_one_job and not (is_empty or has_spare_bits or {*to_convert} - {"index"} or request.is_by_value)
     return Plan(atom, backend, batch, extents, to_convert, is_direct)
 
 

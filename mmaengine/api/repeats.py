@@ -14,6 +14,7 @@ from .libraries import library_of
 from .planning import Plan
 from .scales import spread_scales
 from .shapes import stack
+from .sparsity import as_index
 
 OPERANDS = ("a", "b", "c", "scale_a", "scale_b", "bias", "index")
 _MOST_REMEMBERED = 4096
@@ -82,9 +83,12 @@ def _on_host(outcome: Outcome, operands: Sequence[Any]) -> Again | None:
     roles = [(at, role, extents[role]) for at, role in enumerate(OPERANDS) if operands[at] is not None]
 
     def again(operands: Sequence[Any], addresses: list[int], stream: int) -> Any:
-        if atom.scales_in_kernel:
+        if atom.scales_in_kernel or atom.sparse_group:
             held = {role: hold(operands[at], role) for at, role, _ in roles}
-            spread_scales(held)
+            if atom.sparse_group:
+                held["index"] = as_index(held["index"], atom.sparse_group)
+            if atom.scales_in_kernel:
+                spread_scales(held)
             codes = {role: stack(x.codes, HOST, batch, extents[role]) for role, x in held.items()}
         else:
             codes = {role: stack(library.codes(operands[at], role)[0], HOST, batch, size) for at, role, size in roles}

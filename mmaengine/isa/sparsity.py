@@ -52,7 +52,6 @@ class Nibble:
     group: int
 
     def __call__(self, words: Values) -> tuple[Values, Values]:
-        words = words.astype(np.uint32)
         if self.group == 2:
             return (words * 10 + 4).astype(np.uint8), words > 1
         if self.group == 4:

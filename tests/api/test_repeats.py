@@ -132,12 +132,12 @@ def test_values_are_checked_every_time(device):
         mma(a, a[:, :8], atom="SM80_16x8x16_F32F16F16F32")
 
 
-@on_gpu
-@pytest.mark.parametrize("arch", ["MI300X", ARCH])
-def test_an_index_is_checked_on_the_short_way(arch, planned):
-    index = torch.tensor([1, 3], dtype=torch.uint8, device="cuda").repeat(80, 48)
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("arch", ["MI300X", ARCH or "H100"])
+def test_an_index_is_checked_on_the_short_way(device, arch, planned):
+    index = torch.tensor([1, 3], dtype=torch.uint8, device=device).repeat(80, 48)
     for _ in range(4):
-        a, b = normal("cuda", 80, 96), normal("cuda", 192, 72)
+        a, b = normal(device, 80, 96), normal(device, 192, 72)
         d = gemm(a, b, index=index, arch=arch)
     assert len(planned) <= 2
     assert_right(d, a, b, index=index, arch=arch)

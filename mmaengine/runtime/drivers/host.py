@@ -69,7 +69,7 @@ def _apply_in_numpy(cast: Cast, arrays: Sequence[Array]) -> tuple[Array, bool]:
 
 @cache
 def _compile(cast: Cast, dimensions: int, *dtypes: np.dtype[Any]) -> tuple[native.Native, np.dtype[Any]]:
-    kernel = elementwise_kernel(cast, dtypes, dimensions, native.vector_bytes() // 4)
+    kernel = elementwise_kernel(cast, dtypes, dimensions, native.vector_bytes() // 2)
     return native.compile_function(*kernel), result_dtype(cast, *dtypes)
 
 
