@@ -9,6 +9,7 @@ from ...codegen.cpu_kernels import GemmKernel
 from ...isa import Atom
 from ..backend import Backend
 from ..drivers import native
+from ..drivers.host import HOST
 from ..job import Job
 from ..memory import Array, Device
 from ..parts import run_in_steps
@@ -67,7 +68,8 @@ def _multiply(arithmetic: Arithmetic, operands: Mapping[str, Array], sparse_grou
     k, picked = max(a_k, b_k), whole if sparse_group else ""
     d = np.empty((batch, m, n), arithmetic.d.code_dtype)
     arrays = [id(operands.get(role, native.ZEROS)) for role in GemmKernel.ROLES]
-    run_grid(GemmKernel, (sparse_group,), arithmetic, (batch, m, n, k), (k, id(d), *arrays), picked=picked)
+    arguments, by_columns = (k, id(d), *arrays), HOST.is_turned(operands["b"])
+    run_grid(GemmKernel, (sparse_group,), arithmetic, (batch, m, n, k), arguments, picked=picked, by_columns=by_columns)
     return d
 
 

@@ -46,10 +46,11 @@ def run_grid(
     own_scratch: int = 0,
     picked: str = "",
     largest: tuple[int, int] | None = None,
+    by_columns: bool = False,
 ) -> None:
     """Run `kernel(arithmetic, narrow, tile, *options)` over the batch, m, n and k, with its own `arguments`.
 
-    Its own scratch follows the product's. A block has no more rows and columns than `largest`.
+    Its own scratch follows the product's. A block has no more rows and columns than `largest`. B may lie `by_columns`.
     """
     batch, m, n, k = extents
     most_work = _SMALL_BLOCK if arithmetic.model.strays else _LONGEST_BLOCK
@@ -59,7 +60,8 @@ def run_grid(
 
     def compiled(is_fallback: bool) -> native.Native:
         narrow = arithmetic.has_narrow_lanes and not is_fallback
-        return _kernel(arithmetic, narrow, tile_for(arithmetic, narrow, m, min(n, largest[1]), picked), kernel, options)
+        tile = tile_for(arithmetic, narrow, m, min(n, largest[1]), picked, by_columns)
+        return _kernel(arithmetic, narrow, tile, kernel, options)
 
     blocks, work = batch * ceil_div(m, rows) * ceil_div(n, columns), _work(rows, columns, k)
     run_blocks(compiled, (m, n, rows, columns, *arguments), blocks, work, scratch_bytes(arithmetic) + own_scratch)
@@ -120,7 +122,7 @@ def _kernel(
 
 
 @lru_cache(1024)
-def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, picked: str = "") -> Tile:
+def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, picked: str = "", by_columns: bool = False) -> Tile:
     """For blocks of a product with these rows and columns. Few tiles serve all sizes, so that few kernels do."""
     model, size, is_thin = arithmetic.model, native.vector_bytes(), m <= _THIN_ROWS
     # Wide panels cost less for each lane, but the last one may be mostly padding.
@@ -128,6 +130,8 @@ def tile_for(arithmetic: Arithmetic, narrow: bool, m: int, n: int, picked: str =
     columns = next(width for width in widths if width <= 32 or m <= 2 or picked == "b")
     chain = model.chain_dtype(arithmetic) if narrow and m > 2 and not picked else None
     if chain and size >= 8 * np.dtype(chain).itemsize:  # with fewer lanes, chains gain nothing
+        if chain is np.float64 and size == 64 and (m == 3 or (m == 4 and by_columns)):
+            return Tile(m, columns, size, is_thin, direct=True)  # stored terms would push a turned B out of the cache
         if chain is np.float64 and m <= _FEW_ROWS:  # too few to repay widening B
             return Tile(2, widths[0], size, is_thin)
         return Tile(_TILE_ROWS, min(columns, size // 2), size, is_thin, chained=True)

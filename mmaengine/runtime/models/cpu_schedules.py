@@ -77,7 +77,7 @@ class _Plan:
     def _tiles(self, columns: int) -> list[Tile]:
         _, m, n, _ = self.extents
         sorts = {False, self.arithmetic.has_narrow_lanes}
-        return [tile_for(self.arithmetic, narrow, m, min(n, columns), self.picked) for narrow in sorts]
+        return [tile_for(self.arithmetic, narrow, m, min(n, columns), self.picked, self.by_columns) for narrow in sorts]
 
     @cached_property
     def commands(self) -> Commands:
@@ -135,5 +135,15 @@ class _Plan:
             pieces = [cast_alike(HOST, cast, arrays["a"]) for cast in self.program.pieces(commands.role("a"))]
             arrays |= zip(ARRAYS[ARRAYS.index("a") :], pieces, strict=False)
         arguments = id(commands.table), len(commands.table), window, *map(id, map(arrays.get, ARRAYS))
-        run_grid(ScheduleKernel, self.options, self.arithmetic, self.extents, arguments, scratch, self.picked, most)
+        run_grid(
+            ScheduleKernel,
+            self.options,
+            self.arithmetic,
+            self.extents,
+            arguments,
+            scratch,
+            self.picked,
+            most,
+            self.by_columns,
+        )
         return np.ascontiguousarray(d.swapaxes(1, 2)) if self.is_transposed else d
