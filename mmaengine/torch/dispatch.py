@@ -117,6 +117,8 @@ def _multiply(operator: Any, mode: Emulation, args: Any, kwargs: dict[str, Any])
     for x in _tensors(args):
         if x.is_meta:
             return mode.watch(operator, args, kwargs)
+        if x._is_zerotensor():  # forward mode's tangent of a constant, which `dot` answers without multiplying
+            return _unseen(operator, *args, **kwargs)
         is_dense = is_dense and x.layout is torch.strided and not x.is_nested
     name, reason = operator.overloadpacket.__name__, "it multiplies inside a kernel of its own"
     if is_product(operator) or operator in CONVOLUTIONS:

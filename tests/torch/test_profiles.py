@@ -170,6 +170,26 @@ def test_a_repeated_call_is_sampled_from_its_own_arguments(card, monkeypatch):
     assert found.checked.total() == 7 * 16
 
 
+def test_one_queue_serves_every_mode_of_autograd(card):
+    x, weight = rand(8, 256), rand(12, 256).requires_grad_()
+    with audit(arch="H100") as found:
+        for mode in [torch.inference_mode, torch.no_grad, torch.enable_grad] * 2:
+            with mode():
+                functional.linear(x, weight)
+        torch.vmap(functional.linear, (0, None))(x, weight)
+    assert found
+    assert found.checked.total() == found.outputs == 7 * 96
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.parametrize("block", [emulate, audit])
+def test_forward_mode_through_a_dot_product(block, device):
+    x, y = torch.arange(4.0, device=device), torch.ones(4, device=device)
+    with block(arch="H100"):
+        value, tangent = torch.func.jvp(y.dot, (x,), (2 * x,))
+    assert (value, tangent) == (6, 12)
+
+
 def test_a_repeated_call_follows_its_scalars_and_the_switches(monkeypatch):
     monkeypatch.setattr(auditing.Auditor, "kernel_for", lambda *_: None)
     a, b, c = rand(8, 16, dtype=torch.float32), rand(16, 9, dtype=torch.float32), torch.zeros(9)
