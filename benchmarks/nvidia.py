@@ -120,14 +120,15 @@ def promoted_row(columns: int | None) -> Row:
 def sparse_rows(transposed: bool, size: int = 8192) -> Iterator[Row]:
     """Rates count the zeros. Ours checks and packs the index in each call, which cuSPARSELt has done beforehand.
 
-    Our result is f32, and cuSPARSELt's bf16.
+    cuSPARSELt's result is bf16, and ours f32 unless the row says otherwise.
     """
     full, b = random("bf16", size, size), random("bf16", size, size)
     groups, b = full.view(size, -1, 4), b.T if transposed else b
     a = groups.scatter(2, groups.abs().topk(2, largest=False).indices, 0).view(size, size)
     (kept, index), packed = compress(a), torch._cslt_compress(a)
-    ours, dense, default, tuned = seconds(
+    ours, narrow, dense, default, tuned = seconds(
         partial(gemm, kept, b, index=index, backend="nvidia"),
+        partial(gemm, kept, b, index=index, out_type="bf16", backend="nvidia"),
         cublas(full, b),
         partial(torch._cslt_sparse_mm, packed, b),
         partial(torch._cslt_sparse_mm, packed, b, alg_id=torch._cslt_sparse_mm_search(packed, b)),
@@ -136,7 +137,7 @@ def sparse_rows(transposed: bool, size: int = 8192) -> Iterator[Row]:
     work, operations = f"gemm {size}^3 bf16, 2:4 sparse{', B transposed' if transposed else ''}", 2 * size**3 / 1e12
     yield f"{work}, against dense cuBLAS", operations / ours, operations / dense, "TFLOP/s", 1.4
     yield f"{work}, against cuSPARSELt", operations / ours, operations / default, "TFLOP/s", 1
-    yield f"{work}, against the best of its algorithms", operations / ours, operations / tuned, "TFLOP/s", 1
+    yield f"{work}, to bf16, against the best of its algorithms", operations / narrow, operations / tuned, "TFLOP/s", 1
 
 
 def epilogue_row() -> Row:
