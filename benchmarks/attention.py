@@ -55,7 +55,7 @@ def gpu_rows() -> Iterator[Row]:
         return seconds(lambda: ([call() for _ in range(10)], cupy.cuda.Device().synchronize()), 0.02) / 10
 
     a = cupy.asarray(convert(normal(3072, 3072), "bf16"))
-    for arch in ("A100", "MI300X"):
+    for arch in ("A100", "MI300X", "MI250"):
         square = square_rate(timed, a, arch)
         for length in (512, 1024, 2048):
             work = f"on the GPU, {arch} flash, 32 heads of 64 on 8, {length:,} tokens; square gemm"

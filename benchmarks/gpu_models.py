@@ -62,8 +62,9 @@ def rows() -> Iterator[Row]:
         rates = prefill_rate(arch, model, 1024), square_rate(arch, 4096, "cuda")
         yield f"Llama-3.2-1B as {arch}, prefill of 1,024 tokens; its 4096^3", *rates, "GMAC/s", 0.6
     yield audited("Llama-3.2-1B, prefill of 8 x 2,048", prefill(model, 8, 2048), 1 / 1.1)
-    yield audited("Llama-3.2-1B, prefill of 512", prefill(model, 1, 512), None)
-    yield audited("Llama-3.2-1B, decoding", decoding(model, 1), None)
+    yield audited("Llama-3.2-1B, prefill of 4,096", prefill(model, 1, 4096), 1 / 1.1)
+    yield audited("Llama-3.2-1B, prefill of 512", prefill(model, 1, 512), 1 / 1.1)
+    yield audited("Llama-3.2-1B, decoding", decoding(model, 1), 1 / 1.1)
     yield audited("Llama-3.1-8B, prefill of 4,096", prefill(llama("Llama-3.1-8B"), 1, 4096), 1 / 1.1)
     model, images = seeded_model("resnet", "bfloat16", True).cuda(), torch.randn(32, 3, 224, 224, device="cuda")
     rates = convolutions_rate(model, images.bfloat16(), "A100"), square_rate("A100", 4096, "cuda")

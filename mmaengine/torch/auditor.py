@@ -18,7 +18,7 @@ from ..support.progress import shown_on_a_terminal
 from .audit_report import Audit
 from .boxes import Box, random_box
 from .budget import Budget
-from .checks import Checks, differing, stream_of
+from .checks import Checks, differing, stream_number
 from .engine import Choice, Engine, Result
 from .product import Product, describe
 from .profile import Kernel, Profile
@@ -53,6 +53,7 @@ class _Sampled(NamedTuple):
     queue: str
     places: list[int]  # among the arguments
     multiply_adds: int
+    outputs: int
 
 
 class _Budgeted(NamedTuple):
@@ -96,9 +97,11 @@ class Auditor(Engine):
         known, share = self._shortcuts.get(alike), 0.0
         if isinstance(known, _Sampled):
             result = real()
-            if self.checks.sample_again(known.queue, [*(args[at] for at in known.places), result]):
+            if self.checks.sample_again(known.queue, [*map(args.__getitem__, known.places), result]):
                 budget.earn(known.multiply_adds)
-                return self._counted(result)
+                with self._lock:
+                    self.audit.outputs += known.outputs
+                return result
         elif known and not (share := budget.share(*known, self.rng)):
             return self._counted(real())
         running.args, running.shortcut, running.share = args, None, share
@@ -108,17 +111,17 @@ class Auditor(Engine):
             running.args, running.share = (), 0
         if len(self._shortcuts) >= _MOST_SHORTCUTS:
             self._shortcuts.clear()
-        if running.shortcut:
+        if running.shortcut and not operator._schema.is_mutable:
             self._shortcuts[alike] = running.shortcut
         return result
 
     def _traits(self, operator: Any, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
         """None for a call that always goes the long way. A product's second argument is a factor."""
-        if len(args) < 2 or not isinstance(factor := args[1], torch.Tensor) or operator._schema.is_mutable:
+        if len(args) < 2 or not isinstance(factor := args[1], torch.Tensor):
             return None
         try:
             traits = [*map(_traits_of, args), *kwargs, *map(_traits_of, kwargs.values())]
-            return id(operator), stream_of(factor), self.switches(factor.dtype), generation(), *traits
+            return id(operator), stream_number(factor), self.switches(factor.dtype), generation(), *traits
         except (TypeError, RuntimeError):  # a tensor of a subclass, or one without strides or a device
             return None
 
@@ -174,7 +177,7 @@ class Auditor(Engine):
         queue = self.checks.sample(choice.key, product, call.result, self.lines, recompute)
         places = [[at for at, x in enumerate(self._running.args) if x is each] for each in product.operands.values()]
         if all(len(each) == 1 for each in places):
-            self._running.shortcut = _Sampled(queue, [at for (at,) in places], multiply_adds)
+            self._running.shortcut = _Sampled(queue, [at for (at,) in places], multiply_adds, call.result.numel())
         if self.budget:
             self.budget.earn(multiply_adds)
         call.is_settled = True

@@ -45,7 +45,7 @@ class Checks:
     def compare(self, key: str, actual: Tensor, expected: Tensor) -> None:
         with self._lock:
             self._checked[key] += actual.numel()
-            self._on_device.setdefault(stream_of(actual), []).append((key, differing(actual, expected)))
+            self._on_device.setdefault(_stream_of(actual), []).append((key, differing(actual, expected)))
             if sum(map(len, self._on_device.values())) > _MOST_UNREAD:
                 self._read()
 
@@ -53,7 +53,7 @@ class Checks:
         self, key: str, product: Product, result: Tensor, lines: int, recompute: Callable[[Product], Tensor]
     ) -> str:
         """`recompute` is later given a batch of samples. Returns the name of their queue."""
-        stream = stream_of(result)
+        stream = _stream_of(result)
         name = repr((key, stream, product.signature, product.options, result.stride()))  # text tells -0.0 from 0.0
         with self._lock:
             if name not in self._queues:
@@ -104,10 +104,17 @@ class Checks:
                         self._differing[key] += count
 
 
-def stream_of(x: Tensor) -> Any:
-    if x.is_cuda and torch.cuda.is_current_stream_capturing():
+def stream_number(x: Tensor) -> Any:
+    """What tells the current stream from others, found as quickly as can be."""
+    if not x.is_cuda:
+        return None if x.is_cpu else torch.accelerator.current_stream(x.get_device())
+    if torch._C._cuda_isCurrentStreamCapturing():
         raise UnsupportedError("A CUDA graph is being captured, so its products do not run and cannot be checked.")
-    return None if x.is_cpu else torch.accelerator.current_stream(x.get_device())
+    return torch._C._cuda_getCurrentRawStream(x.get_device())
+
+
+def _stream_of(x: Tensor) -> Any:
+    return None if stream_number(x) is None else torch.accelerator.current_stream(x.get_device())
 
 
 def _selected(stream: Any) -> Any:

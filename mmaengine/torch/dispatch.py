@@ -27,6 +27,7 @@ class _Running(threading.local):
 
     mode: "Emulation | None" = None
     is_passed_over = False
+    has_called = False  # one of our kernels
 
 
 running = _Running()

@@ -47,8 +47,10 @@ class Kernels:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _call(self, kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if torch._C._current_graph_task_id() == -1:  # autograd's threads only run while another waits for them
+        # Autograd's threads only run while another waits for them.
+        if not running.has_called and torch._C._current_graph_task_id() == -1:
             self._callers.add(threading.current_thread())
+            running.has_called = True
         return kernel(*args, **kwargs)
 
     def _before_kernel(self, operator: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -20,7 +20,7 @@ functional = torch.nn.functional
 
 from torch.utils.flop_counter import flop_registry  # noqa: E402
 
-from mmaengine.torch import audit, auditing, budget, capture, checks, compare, emulate, sampling  # noqa: E402
+from mmaengine.torch import audit, auditor, budget, capture, checks, compare, emulate, sampling  # noqa: E402
 from mmaengine.torch.engine import Engine  # noqa: E402
 from mmaengine.torch.product import Product  # noqa: E402
 
@@ -110,13 +110,13 @@ def audited(monkeypatch, call, fault, runs):
     with emulate("H100"):
         result = call()
     fault(result)
-    run, watch = auditing.Auditor.run, auditing.Auditor.watch
+    run, watch = auditor.Auditor.run, auditor.Auditor.watch
     monkeypatch.setattr(budget, "_SAMPLE", 1 << 12)
     monkeypatch.setattr(
-        auditing.Auditor, "run", lambda self, name, compute, real: run(self, name, compute, result.clone)
+        auditor.Auditor, "run", lambda self, name, compute, real: run(self, name, compute, result.clone)
     )
-    monkeypatch.setattr(auditing.Auditor, "watch", lambda *given: watch(*given[:4], result.clone, given[5]))
-    monkeypatch.setattr(auditing.Auditor, "kernel_for", lambda *_: None)
+    monkeypatch.setattr(auditor.Auditor, "watch", lambda *given: watch(*given[:4], result.clone, given[5]))
+    monkeypatch.setattr(auditor.Auditor, "kernel_for", lambda *_: None)
     with audit(arch="H100", lines=3, seed=0) as found:
         for _ in range(runs):
             call()
@@ -191,7 +191,7 @@ def test_forward_mode_through_a_dot_product(block, device):
 
 
 def test_a_repeated_call_follows_its_scalars_and_the_switches(monkeypatch):
-    monkeypatch.setattr(auditing.Auditor, "kernel_for", lambda *_: None)
+    monkeypatch.setattr(auditor.Auditor, "kernel_for", lambda *_: None)
     a, b, c = rand(8, 16, dtype=torch.float32), rand(16, 9, dtype=torch.float32), torch.zeros(9)
 
     def addmm(c, a, b, beta=1, alpha=1):
@@ -252,7 +252,7 @@ def test_plain_multiply_adds_are_captured_from_a_result_alone(tmp_path):
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_an_audit_reaches_each_sort_of_operator(monkeypatch, mode):
-    monkeypatch.setattr(auditing.Auditor, "kernel_for", lambda *_: None)
+    monkeypatch.setattr(auditor.Auditor, "kernel_for", lambda *_: None)
     x, weight = rand(1, 2, 9, 16), rand(4, 2, 3, 3)
 
     def model():
@@ -320,6 +320,17 @@ def test_audit_on_a_real_gpu(on_own_stream):
             flips[3, 5] = 1
             functional.linear(x, weight)
     assert (found.checked.total(), list(found.wrong.values())) == (301 * 96, [1])
+
+
+@on_gpu
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_a_call_that_is_only_captured_in_a_graph_is_no_pass():
+    x = rand(8, 64).cuda()
+    with torch.cuda.stream(stream := torch.cuda.Stream()), audit():
+        for _ in range(3):
+            x @ x.T
+        with pytest.raises(MMAEngineError, match="CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
+            x @ x.T
 
 
 PROFILE = """version: 1
