@@ -105,13 +105,9 @@ class Job:
         scales = {role: self.operands[role][(ALL,) * ROLES[role].axis("k") + (blocks,)] for role in SCALE_OF.values()}
         return self.replace(atom=replace(self.atom, scale_block=block), **scales)
 
-    @property
-    def has_tile_scales(self) -> bool:
-        """Whether `scale_b` has a column only for each SCALE_TILE of B's. Only `Backend.compute` takes such a job."""
-        return "scale_b" in self.operands and self.scale_b.shape[2] < self.b.shape[2]
-
     def with_column_scales(self, memory: Memory) -> "Job":
-        if not self.has_tile_scales:
+        """For `Backend.compute`, which alone takes a `scale_b` with a column for each SCALE_TILE of B's."""
+        if "scale_b" not in self.operands or self.scale_b.shape[2] >= self.b.shape[2]:
             return self
         return self.replace(scale_b=memory.gather(self.scale_b, np.arange(self.b.shape[2]) // SCALE_TILE, 2))
 

@@ -53,7 +53,6 @@ def capture(path: PathLike, *, arch: str | None = None) -> Iterator[Audit]:
     with Block(engine).open():  # as in `emulate`, since a mode can change which products an operator comes down to
         yield (found := engine.audit)
     engine.checks.close()
-    engine.checks.settled()
     profile.save(file)
     unknown = [key for key, kernel in profile.kernels.items() if kernel is None]
     if inexact := dict.fromkeys([*found.wrong, *found.unexplained, *unknown]):
@@ -85,4 +84,3 @@ def audit(
     with Block(engine).watch():
         yield engine.audit
     engine.checks.close()
-    engine.checks.settled()

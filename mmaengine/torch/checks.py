@@ -58,7 +58,7 @@ class Checks:
         with self._lock:
             if name not in self._queues:
                 if self._bytes > _MOST_BYTES:
-                    self.close()
+                    self._free_queues()
                 sampler = Sampler(product, result, lines, _BATCH, self.rng)
                 self._queues[name] = _Queue(key, stream, sampler, recompute)
                 self._bytes += max(sampler.bytes, _LEAST_BYTES)
@@ -66,7 +66,7 @@ class Checks:
         return name
 
     def sample_again(self, name: str, arrays: Sequence[Tensor]) -> bool:
-        """Of the operands and the result. False if that queue has been closed."""
+        """Of the operands and the result. False if that queue has been freed."""
         with self._lock:
             queue = self._queues.get(name)
             if queue and queue.sampler.take(arrays):
@@ -74,11 +74,10 @@ class Checks:
         return queue is not None
 
     def close(self) -> None:
-        """Recompute what waits, and free the queues."""
+        """At the block's end: finish every check, and free the queues. This waits for the device."""
         with self._lock:
-            queues, self._queues, self._bytes = self._queues, {}, 0
-            for queue in queues.values():
-                self._recompute(queue)
+            self._free_queues()
+            self._read()
 
     def settled(self) -> tuple[Counter[str], Counter[str]]:
         """By operator, the outputs that were checked and those that differ. This waits for the device."""
@@ -87,6 +86,11 @@ class Checks:
                 self._recompute(queue)
             self._read()
             return self._checked, self._differing
+
+    def _free_queues(self) -> None:
+        queues, self._queues, self._bytes = self._queues, {}, 0
+        for queue in queues.values():
+            self._recompute(queue)
 
     def _recompute(self, queue: _Queue) -> None:
         if queue.sampler.has_waiting:

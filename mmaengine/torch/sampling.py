@@ -51,26 +51,30 @@ class Sampler:
         self._batch, self._extents = a.shape[:-2].numel(), {"m": a.shape[-2], "n": b.shape[-1]}
         self._counts = {name: min(extent, lines) for name, extent in self._extents.items()}
         arrays = product.operands | {"d": result.view(self._batch, *self._extents.values())}
-        size = sum(self._part(role, x, 0).samples.shape[1:].numel() * x.itemsize for role, x in arrays.items())
+        arrays = {role: x[(None,) * (3 - x.dim())] for role, x in arrays.items()}
+        axes = {role: self._axes(role, x) for role, x in arrays.items()}
+        size = sum(math.prod(axis.length for axis in axes[role]) * x.itemsize for role, x in arrays.items())
         self._slots = min(ceil_div(_MOST_BYTES, size), most)
-        self._parts = [self._part(role, x, self._slots) for role, x in arrays.items()]
+        self._parts = [self._part(role, x, axes[role]) for role, x in arrays.items()]
         self._copy = (_KernelCopy if a.is_cuda and not torch.version.hip else _TorchCopy)(self._parts)
         self._next = self._given = self._slots
         self.bytes = self._slots * size
 
-    def _part(self, role: str, x: Tensor, slots: int) -> _Part:
-        x, axes = x[(None,) * (3 - x.dim())], []
+    def _axes(self, role: str, x: Tensor) -> list[_Axis]:
+        axes = []
         for name, length, stride in zip(ROLES[role].axes, x.shape[1:], x.stride()[1:], strict=True):
             if name == "k" or length == 1:
                 axes.append(_Axis(length, stride))
             else:
                 first = 1 if name == "m" else 1 + self._counts["m"]
-                axes.append(
-                    _Axis(self._counts[name], stride, first, block_length(self._extents[name], length, role, name))
-                )
+                block = block_length(self._extents[name], length, role, name)
+                axes.append(_Axis(self._counts[name], stride, first, block))
+        return axes
+
+    def _part(self, role: str, x: Tensor, axes: list[_Axis]) -> _Part:
         is_turned = ROLES[role].axes[0] == "k"
         slow, fast = axes[::-1] if is_turned else axes
-        samples = x.new_empty(slots, slow.length, fast.length)
+        samples = x.new_empty(self._slots, slow.length, fast.length)
         return _Part(samples, x.stride(0) if len(x) > 1 else 0, slow, fast, is_turned, x.shape)
 
     def _draw(self) -> np.ndarray:

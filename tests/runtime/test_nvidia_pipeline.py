@@ -10,6 +10,7 @@ from mmaengine.api.backends import run
 from mmaengine.errors import ArgumentError, BackendError
 from mmaengine.runtime import Fusion, Schedule
 from mmaengine.runtime.hardware.nvidia import pipeline, plans
+from mmaengine.support import ceil_div
 
 NVIDIA = get_backend("nvidia")
 try:
@@ -122,7 +123,7 @@ def hard_floats(*shape):
 def test_block_scales(size, block, columns, first, monkeypatch):
     batch, m, n, k = size
     blocks = len(range(0, k, block))
-    scales = {"scale_a": hard_floats(batch, m, blocks), "scale_b": hard_floats(blocks, -(-n // columns))}
+    scales = {"scale_a": hard_floats(batch, m, blocks), "scale_b": hard_floats(blocks, ceil_div(n, columns))}
     assert_fused_and_equal(FP8, size, monkeypatch, **scales, scale_first=first, out_type="bf16" if first else None)
 
 

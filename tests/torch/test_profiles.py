@@ -234,9 +234,9 @@ def test_samples_hold_the_lines_of_every_operand(device, seed):
 
 def test_a_budget_keeps_to_its_share_of_long_work():
     allowed, rng, size = budget.Budget(), np.random.default_rng(0), 1 << 38
-    shares = [allowed.share("attention", size, True, rng) for _ in range(40_000)]
+    shares = [allowed.share("attention", size, True, rng) for _ in range(80_000)]
     assert all(shares[:40])
-    assert np.mean(shares[20_000:]) == pytest.approx(1 / 16384, rel=0.15)
+    assert np.mean(shares[40_000:]) == pytest.approx(1 / 16384, rel=0.1)
     assert allowed.share("another", size, True, rng)
 
 
